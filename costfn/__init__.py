@@ -1,0 +1,30 @@
+"""Minimize a `(J, grad)` cost function with SciPy, with a verdict that can be trusted."""
+
+import importlib
+from types import ModuleType
+
+from costfn._gradient_check import GradientCheck, check_gradient
+from costfn._hessian import hessian
+from costfn._minimize import gradient_descent, minimize
+from costfn._result import ConvergenceWarning, CostFunctionWarning, History, Result, Status
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceWarning",
+    "CostFunctionWarning",
+    "GradientCheck",
+    "History",
+    "Result",
+    "Status",
+    "check_gradient",
+    "gradient_descent",
+    "hessian",
+    "minimize",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Submodules load on first use, which keeps `import costfn` quick and free of extras.
+    if name in ("features", "models", "octave", "plot", "problems", "testing"):
+        return importlib.import_module(f"costfn.{name}")
+    raise AttributeError(f"module 'costfn' has no attribute {name!r}")

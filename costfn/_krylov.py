@@ -1,0 +1,137 @@
+"""The quadratic model at large n: O(n) memory and a bounded number of Hessian products."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from costfn._inputs import Array
+from costfn._objective import Point
+from costfn._probes import Model, probe, probe_disagrees, random_signs
+from costfn._run import Run
+
+SOLVE_PRODUCTS = 100
+SADDLE_PRODUCTS = 25
+# The weakest curvature, relative to the diagonal, in which an unsolved residual might hide.
+HIDDEN_CURVATURE = 1e-6
+
+
+def equilibrate(run: Run, point: Point, scale: Array | None = None) -> Array:
+    """Per-parameter lengths that give the Hessian rows of about unit size, in 3 to 24 calls.
+
+    Row sizes are estimated from products with random signs (Bradley and Murray).
+    """
+    objective = run.objective
+    root_eps = math.sqrt(objective.grad_eps)
+    signs = random_signs(run.n)
+    if scale is None:
+        known = run.sizes[run.sizes > 0]
+        typical = float(np.median(known)) if known.size else 1.0
+        scale, h = np.where(run.sizes > 0, np.sqrt(run.sizes * typical), typical), root_eps
+    else:
+        h = _probe_length(run, point, scale) / math.sqrt(run.n)
+    for _ in range(8):
+        squares = np.zeros(run.n)
+        for _ in range(3):
+            squares += (probe(objective, point, h * scale * signs()).grad - point.grad) ** 2
+        change = np.maximum(np.sqrt(squares / 3), objective.grad_eps * abs(point.grad))
+        rows = change * scale / h
+        alive = rows > 0
+        if not alive.any():
+            break
+        rows[~alive] = np.median(rows[alive])
+        scale = scale / np.sqrt(rows)
+        h = _probe_length(run, point, scale) / math.sqrt(run.n)
+        if rows.max() < 30 * np.median(rows) and np.quantile(rows, 0.1) * 30 > rows.max() / 3:
+            if np.mean(rows < np.median(rows) / 300) < 1e-4:
+                break
+    # Differences of a few times are mostly estimation noise, and do not trouble a solver.
+    middle = float(np.median(scale))
+    spread = np.log(scale / middle)
+    smoothed: Array = middle * np.exp(spread * np.clip(abs(spread) - 1, 0, 1))
+    return smoothed
+
+
+def _probe_length(run: Run, point: Point, scale: Array) -> float:
+    """The Euclidean length, in units of `scale`, for a difference of the gradient."""
+    size = max(float(np.linalg.norm(point.x / scale)), math.sqrt(run.cost_size(point.J)))
+    return math.sqrt(run.objective.grad_eps) * (size or 1.0)
+
+
+def bounded_gap(run: Run, point: Point) -> float:
+    """An upper bound on the remaining fall, from the option `min_curvature`."""
+    least, box = run.hints.min_curvature, run.objective.box
+    if least is None:
+        return math.inf
+    grad = np.where(box.blocks(point.x, -point.grad), 0, point.grad) if box else point.grad
+    return float(grad.dot(grad / least)) / 2
+
+
+def krylov_model(run: Run, scale: Array, H: Any = None) -> Model:
+    """Solve for the Newton step by conjugate gradients, then look for downward curvature."""
+    objective, point = run.objective, run.point
+    h = _probe_length(run, point, scale)
+    model = Model(np.zeros(run.n), 0.0, scale=scale)
+    if box := objective.box:
+        # Entries too near a bound to probe are judged one by one.
+        near = np.minimum(point.x - box.lower, box.upper - point.x) <= h * scale
+        model.step = np.where(near, box.clip(point.x - scale**2 * point.grad) - point.x, 0)
+        model.gap = -float(point.grad.dot(model.step)) / 2
+        scale = np.where(near, 0, scale)
+
+    def product(u: Array) -> Array:
+        if H is not None:
+            return np.asarray(scale * (H @ (scale * u)))
+        length = h / math.sqrt(u.dot(u))
+        trial = probe(objective, point, length * scale * u)
+        model.mismatch = model.mismatch or probe_disagrees(run, point, trial)
+        turned = (trial.x - point.x).dot(scale * u) < 0
+        return scale * (trial.grad - point.grad) / (-length if turned else length)
+
+    noise = objective.noise(point.J)
+    enough = max(run.tol * run.fall(point.J), noise)
+
+    def decided(gap: float, residual: float) -> bool:
+        aim = max(run.target(point.J, gap), noise)
+        return gap > 1e3 * enough or residual / HIDDEN_CURVATURE < max(aim - gap, gap)
+
+    u, gap, residual, odd = _solve(product, -scale * point.grad, SOLVE_PRODUCTS, decided)
+    model.step = model.step + scale * u
+    model.gap += gap if gap <= noise else gap + residual / HIDDEN_CURVATURE
+    model.resolution = float(run.relative_size(h * scale)) / math.sqrt(run.n)
+    model.rounding_gap = (objective.grad_eps * h) ** 2 / objective.grad_eps
+    if odd is None and model.gap <= enough:
+        start = np.random.default_rng(0).standard_normal(run.n) * (scale > 0)
+        odd = _solve(product, start, SADDLE_PRODUCTS, lambda _, residual: residual < 1e-3)[3]
+    if odd is not None:
+        model.negative = scale * odd / np.linalg.norm(odd)
+    return model
+
+
+def _solve(
+    product: Callable[[Array], Array], b: Array, limit: int, decided: Callable[[float, float], bool]
+) -> tuple[Array, float, float, Array | None]:
+    """Conjugate gradients for H u = b.
+
+    Returns u, the model's fall so far, half the least squared residual, and the direction that
+    ended the solve by not curving upwards, if one did.
+    """
+    u, residual, direction = np.zeros(b.size), b.copy(), b.copy()
+    squared = least = float(b.dot(b))
+    gap = 0.0
+    for done in range(limit):
+        if not squared or (done and decided(gap, least / 2)):
+            break
+        image = product(direction)
+        curvature = float(direction.dot(image))
+        if not curvature > 1e-13 * direction.dot(direction):
+            return (u if done else b), gap or squared / 2, least / 2, direction
+        alpha = squared / curvature
+        u += alpha * direction
+        residual -= alpha * image
+        gap += alpha * squared / 2
+        squared, previous = float(residual.dot(residual)), squared
+        least = min(least, squared)
+        direction = residual + (squared / previous) * direction
+    return u, gap, least / 2, None

@@ -1,0 +1,225 @@
+"""Decides whether the current point is a local minimum. docs/verdict.md states the promise.
+
+The quadratic model says how much further J can fall. A model is believed only after J has
+behaved as it predicts, and directions that it cannot speak for are walked along.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from costfn._curvature import newton
+from costfn._inputs import Array
+from costfn._objective import Point
+from costfn._probes import Model, is_candidate
+from costfn._result import Status
+from costfn._run import Run
+
+FLAT_DIRECTIONS_WALKED = 8
+
+
+class Verdict(NamedTuple):
+    """A status of None means: not a minimum yet, go on from `point`."""
+
+    status: Status | None
+    point: Point
+
+
+def judge(run: Run, model: Model) -> Verdict:
+    point = run.point
+    if not is_candidate(run, model):
+        return Verdict(None, point)
+    doubtful = model.negative is not None or bool(model.flat)
+    near = run.relative_size(model.step) <= math.sqrt(run.tol)
+    if (doubtful or not near) and fades_away(run, point, run.objective.x0):
+        return Verdict(Status.no_minimum, point)
+    if not run.hints.verify and _small_enough(run, point, model.gap) and _is_short(run, model.step):
+        verdict = Verdict(Status.converged, point)
+    else:
+        verdict = _confirm(run, model)
+    if doubtful and verdict.status is not Status.no_minimum:
+        verdict = _walk_doubtful(run, model, verdict.point) or verdict
+        if verdict.status is Status.converged and _ran_off(run):
+            return Verdict(Status.no_minimum, verdict.point)
+    return verdict
+
+
+def _ran_off(run: Run) -> bool:
+    """Whether the flatness here is that of a curved valley to infinity, which no ray follows.
+
+    The signs are a parameter grown beyond all proportion, or one that kept growing for many
+    iterations after J had all but stopped falling.
+    """
+    x, J = abs(run.point.x), run.point.J
+    growth = x / np.where(run.first_sizes > 0, run.first_sizes, np.inf)
+    if growth.max() > 1e8:
+        return True
+    settled = int(np.argmax(np.array(run.costs) <= J + 1e-4 * run.cost_size(J)))
+    if run.iterates is None or run.nit - settled < 30:
+        return False
+    return bool(np.any((x > 10 * abs(run.iterates[settled])) & (growth > 1e3)))
+
+
+def _small_enough(run: Run, point: Point, gap: float) -> bool:
+    return gap <= max(run.target(point.J, gap), run.objective.noise(point.J))
+
+
+def _is_short(run: Run, step: Array) -> bool:
+    """Along an asymptote each Newton step changes theta by more than this."""
+    return bool(run.relative_size(step) <= 1e-3)
+
+
+def _confirm(run: Run, model: Model) -> Verdict:
+    """Take Newton steps. At a regular minimum each one makes the gradient collapse."""
+    objective = run.objective
+    point, step, gap = run.point, model.step, model.gap
+    for _ in range(8):
+        size = run.relative_size(step)
+        at_rounding = gap <= model.rounding_gap and _is_short(run, step)
+        negligible = size <= 1e-2 * model.resolution and _small_enough(run, point, gap)
+        if not gap or at_rounding or (negligible and gap < 0.05 * abs(point.J)):
+            break
+        if negligible and gap <= run.tol**2.5 * run.fall(point.J):
+            break
+        trial = objective.at(point.x + step)
+        if model.T is None:
+            ratio = float(trial.grad.dot(step) / (point.grad.dot(step) or -math.inf))
+            new_step, new_gap = ratio * step, ratio**2 * gap
+        else:
+            new_step, new_gap = newton(run, model.T, trial)
+        slack = max(objective.noise(point.J), run.target(point.J, gap), 100 * model.rounding_gap)
+        if not (point.J + slack >= trial.J and new_gap < gap / 2):
+            # Only noise excuses this. At a kink the gradient stays large however close we get.
+            excused = negligible or gap <= 100 * model.rounding_gap
+            return Verdict(Status.converged if excused else None, point)
+        if new_gap > gap / 100 and new_gap > 100 * model.rounding_gap:
+            return _follow_slow_fall(run, point, trial, gap)
+        point, step, gap = trial, new_step, new_gap
+        if model.T is None:
+            return Verdict(Status.converged if _small_enough(run, point, model.gap) else None, point)
+        far_below = _small_enough(run, point, 1e3 * gap) and gap < 0.05 * abs(point.J)
+        if far_below and not model.flat and run.relative_size(step) <= 1e-2 * math.sqrt(run.tol):
+            break
+    else:
+        return Verdict(None, point)
+    return Verdict(Status.converged, point)
+
+
+def _follow_slow_fall(run: Run, start: Point, best: Point, gap: float) -> Verdict:
+    """Newton is slow at a flat-bottomed minimum, an inflection or an asymptote. Look further."""
+    objective = run.objective
+    step = best.x - start.x
+    noise = objective.noise(start.J)
+    first_slope = slope = float(start.grad.dot(step))
+    still_falling = False
+    for t in (2, 3, 5, 9, 17, 33, 65):
+        x = start.x + t * step
+        trial = objective.at(x)
+        slope = float(trial.grad.dot(step))
+        slack = objective.noise(best.J) + 1e-3 * min(gap, abs(best.J))
+        if not np.array_equal(trial.x, x) or best.J + slack < trial.J:
+            break
+        if slope > -1e-3 * first_slope:
+            break
+        still_falling |= t == 17 and slope < 0
+        best = trial if trial.J <= best.J else best
+    else:
+        if slope < first_slope or 0 < abs(best.J) < abs(start.J) / 2:
+            return Verdict(None, best)
+        if still_falling and not _is_short(run, 20 * step):
+            return Verdict(Status.no_minimum, best)
+    remaining = max(gap, start.J - best.J)
+    aim = min(run.target(start.J, remaining), run.tol * run.recent_fall(start.J))
+    close = remaining <= noise or (remaining <= aim and _is_short(run, step))
+    return Verdict(Status.converged if close else None, best)
+
+
+def fades_away(run: Run, point: Point, origin: Array) -> bool:
+    """Whether J, on the ray from `origin` through the point, falls for ever towards a limit.
+
+    Only the slope is used beyond the point, because a literal log(1 - h) turns NaN out there.
+    """
+    objective = run.objective
+    ray = point.x - origin
+    if not ray.any() or (objective.box and objective.box.reach(point.x, ray) < math.inf):
+        return False
+
+    def slope(t: float) -> float:
+        return float(objective.at(origin + t * ray).grad.dot(ray))
+
+    if point.J + objective.noise(point.J) < objective.value(origin + 2 * ray) < math.inf:
+        return False
+    faint = 1e-12 * run.fall(point.J)
+    if not all(slope(t) <= 0 for t in (2, 8, 64)) or not slope(1024) >= -faint:
+        return False
+    # A hinge reaches slope 0 abruptly. An asymptote stays faintly negative for a stretch.
+    steep, level = 0.0, 1024.0
+    for attempt in range(40):
+        t = (steep + level) / 2 if attempt else 1.0
+        found = slope(t)
+        if -faint < found < 0:
+            return slope(1.1 * t) < 0 or -faint < slope(t / 1.1) < 0
+        steep, level = (steep, t) if found == 0 else (t, level)
+    return False
+
+
+def _walk_doubtful(run: Run, model: Model, point: Point) -> Verdict | None:
+    """A verdict that overrules the model, if a walk along a doubtful direction finds one."""
+    if model.negative is not None:
+        # Parameters resting near zero give no size to go by, but the curvature does.
+        length = max(1 / run.relative_size(model.negative), math.sqrt(run.cost_size(point.J)))
+        lower, _ = _walk(run, point, length * model.negative)
+        if lower:
+            return Verdict(Status.saddle, lower)
+    directions = [direction / run.relative_size(direction) for direction in model.flat]
+    if len(directions) > 1:
+        flat = np.array(directions).T
+        mixed = flat @ np.random.default_rng(0).standard_normal(len(directions))
+        directions = [flat @ (point.grad @ flat), mixed, *directions[:FLAT_DIRECTIONS_WALKED]]
+    level_everywhere = True
+    for direction in directions:
+        if direction.any():
+            lower, rises = _walk(run, point, direction / run.relative_size(direction))
+            if lower:
+                return Verdict(None, lower)
+            # J rose both ways despite a real slope: this direction is too sharp to measure.
+            promised = [point.grad.dot(point.x - x) for x in rises]
+            if len(rises) == 2 and max(promised) > 100 * _clear_fall(run, point):
+                return Verdict(None, point)
+            if len(rises) == 1 and fades_away(run, point, rises[0]):
+                return Verdict(Status.no_minimum, point)
+            level_everywhere &= not rises
+    blind = model.T is not None and not model.T.size
+    if level_everywhere and blind and run.fall(point.J) <= run.objective.noise(point.J):
+        return Verdict(Status.stalled, point)
+    return None
+
+
+def _clear_fall(run: Run, point: Point) -> float:
+    return max(4 * run.objective.noise(point.J), run.target(point.J, math.inf))
+
+
+def _walk(run: Run, point: Point, direction: Array) -> tuple[Point | None, list[Array]]:
+    """Go both ways in growing strides. Returns a clearly lower point, and where J first rose."""
+    objective = run.objective
+    if point.grad.dot(direction) > 0:
+        direction = -direction
+    clear = _clear_fall(run, point)
+    rises = []
+    for side in (direction, -direction):
+        best_x, best_J = point.x, point.J
+        for t in (1e-5, 1e-3, 0.03, 0.2, 0.5, 0.8, 0.95, 0.99, 3.0, *30.0 ** np.arange(1, 24)):
+            x = point.x + t * side
+            J = objective.value(x)
+            if best_J + clear < J:
+                rises.append(x)
+                break
+            falling = best_J - clear > J
+            if best_J > J:
+                best_x, best_J = x, J
+            if t >= 30 and not falling:
+                break
+        if best_J < point.J - clear and (lower := objective.at(best_x)).J < math.inf:
+            return lower, rises
+    return None, rises

@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+os.environ["MPLBACKEND"] = "Agg"
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder with coursework/, nist/ and octave-files/, which the project cannot ship."""
+    folder = os.environ.get("COSTFN_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("COSTFN_REFERENCE_DATA is not set")
+    return Path(folder)
