@@ -54,7 +54,7 @@ def _damped(run: Run, T: Array) -> Array:
     grad = run.point.grad
     if not run.relative_size(T @ (grad @ T)) > 1:
         return T
-    sizes = np.where(run.sizes > 0, run.sizes, 1.0)
+    sizes = run.lengths()
     U, spread, _ = np.linalg.svd(T / sizes[:, None], full_matrices=False)
     curvature, slopes = 1 / np.maximum(spread, 1e-100) ** 2, (grad * sizes) @ U
     damping = float(np.linalg.norm(slopes))

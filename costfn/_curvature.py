@@ -54,8 +54,7 @@ def measured_model(run: Run, basis: Array | None) -> Model:
     strength = _strengths(A)
     steepness = np.max(abs(Y) / np.sqrt(np.where(strength > 0, strength, np.inf))[:, None], axis=0)
     from_theta = objective.eps * float(np.linalg.norm(steepness * point.x))
-    from_sums = objective.grad_eps * (steepness * math.sqrt(_noisy_size(run)) + abs(point.grad))
-    grad_noise = np.maximum(from_sums, objective.grad_noise)
+    grad_noise = objective.grad_eps * (steepness * math.sqrt(_noisy_size(run)) + abs(point.grad))
     noise = np.sqrt(S**2 @ grad_noise**2) + np.sqrt(strength) * from_theta
     error = abs(A - A.T) / 2 + np.minimum.outer(noise, noise)
     strength = np.maximum(strength, 1e3 * noise)
@@ -68,7 +67,8 @@ def measured_model(run: Run, basis: Array | None) -> Model:
         model = _analyse(run, S[moved].T, A[block], error[block], strength[moved])
         assert model.T is not None
         model.resolution = float(run.relative_size(S.T).min())
-        model.rounding_gap = float(np.sum((grad_noise[:, None] * model.T) ** 2)) + from_theta**2
+        loudest = np.maximum(grad_noise, objective.grad_noise)
+        model.rounding_gap = float(np.sum((loudest[:, None] * model.T) ** 2)) + from_theta**2
         model.mismatch = disagree(run, point, changes, S @ point.grad, A.diagonal())
         return model
 

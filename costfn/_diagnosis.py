@@ -10,7 +10,7 @@ import scipy.sparse
 from costfn._gradient_check import inspect_gradient
 from costfn._inputs import first_non_finite
 from costfn._objective import Objective
-from costfn._probes import measure_noise, probe, random_signs
+from costfn._probes import Model, measure_noise, probe, random_signs
 from costfn._result import CostFunctionWarning, Status, Stop, warn
 from costfn._run import UNBOUNDED, Run
 from costfn._verdict import fades_away
@@ -130,26 +130,24 @@ def require_sound_gradient(run: Run) -> bool:
 def learn_noise(run: Run) -> bool:
     """Measure the noise here. True if it is more than was assumed, so a retry may succeed."""
     objective, point = run.objective, run.point
-    sizes = np.maximum(abs(point.x), 1e-2 * np.where(run.sizes > 0, run.sizes, 1.0))
+    sizes = np.where(point.x != 0, abs(point.x), 1e-2 * run.lengths())
     noise, grad_noise = measure_noise(objective, point, sizes * random_signs(run.n)())
     louder = noise > 2 * objective.noise(point.J)
-    news = louder or bool(np.any(grad_noise > 4 * objective.grad_noise))
     objective.grad_noise = grad_noise
     if louder:
         objective.set_noise(noise, point.J)
-    # Probes must grow with the noise if they are to see anything else.
-    relative = max(noise, float(np.linalg.norm(grad_noise * sizes))) / 6
-    change = max(abs(point.J), run.fall(point.J))
-    if change and relative > 1e4 * objective.eps * change:
-        objective.eps = min(relative / change, 1e-5)
-    return news
+        # Noise far above float64's means a lower precision, and probes must grow to match.
+        relative = noise / 6 / (max(abs(point.J), run.fall(point.J)) or math.inf)
+        if relative > (1e-13 if objective.differences else 1e-9):
+            objective.eps = min(max(relative, objective.eps), 1e-5)
+    run.noise_is_known = True
+    return louder
 
 
-def explain_stall(run: Run, calls_before: int, newton_works: bool) -> Stop:
+def explain_stall(run: Run, model: Model, met_non_finite: bool, newton_works: bool) -> Stop:
     """Why J would not fall, though this is not a verified minimum."""
     objective, point = run.objective, run.point
-    met_non_finite = objective.last_non_finite_call > calls_before
-    if fades_away(run, point, objective.x0):
+    if fades_away(run, point, objective.x0) or (met_non_finite and _fades_past_nan(run, model)):
         return Stop(Status.no_minimum, ASYMPTOTE)
     if objective.saw_minus_inf and met_non_finite:
         return Stop(Status.no_minimum, UNBOUNDED)
@@ -186,10 +184,30 @@ def explain_stall(run: Run, calls_before: int, newton_works: bool) -> Stop:
     return Stop(Status.stalled, cause)
 
 
+def _fades_past_nan(run: Run, model: Model) -> bool:
+    """A literal log(1 - h) turns NaN before the classes are separated, but its gradient does not.
+
+    So follow the gradient alone with Newton's method, and look for the asymptote from there.
+    """
+    objective, point, T = run.objective, run.point, model.T
+    if T is None or not T.size or objective.differences or objective.box:
+        return False
+    h = 1e-6 * math.sqrt(run.cost_size(point.J))
+    for _ in range(12):
+        changes = np.array([objective.at(point.x + h * step).grad for step in T.T]) - point.grad
+        if not np.isfinite(changes).all():
+            return False
+        step = T @ np.linalg.lstsq(changes @ T / h, point.grad @ T, rcond=None)[0]
+        point = objective.at(point.x - step)
+        if fades_away(run, point, objective.x0):
+            return True
+    return False
+
+
 def _has_kink(run: Run) -> bool:
     """A smooth gradient changes in proportion to the step. Across a kink it jumps regardless."""
     objective, point = run.objective, run.point
-    direction = np.where(run.sizes > 0, run.sizes, 1.0) * random_signs(run.n)()
+    direction = run.lengths() * random_signs(run.n)()
 
     def bend(h: float) -> float:
         ahead, behind = (probe(objective, point, side * h * direction) for side in (1, -1))

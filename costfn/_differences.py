@@ -36,7 +36,7 @@ class Differences:
                 return forward
         grad = np.empty(x.size)
         for i in range(x.size):
-            grad[i], self.steps[i] = self._adapt(x, J, i, self.steps[i], noise * margin, eps)
+            grad[i], self.steps[i] = self._adapt(x, J, i, self.steps[i], noise, margin, eps)
         return grad
 
     def _slope(self, x: Array, J: float, i: int, h: float) -> float:
@@ -46,10 +46,10 @@ class Differences:
         return (self.value(moved) - J) / h if h else 0.0
 
     def _adapt(
-        self, x: Array, J: float, i: int, h: float, wanted: float, eps: float
+        self, x: Array, J: float, i: int, h: float, noise: float, margin: float, eps: float
     ) -> tuple[float, float]:
         """The derivative along entry i, and the step for next time."""
-        above, below = math.inf, math.inf
+        wanted, above, below = noise * margin, math.inf, math.inf
         if self.box:
             above, below = self.box.upper[i] - x[i], x[i] - self.box.lower[i]
         least, most = eps**0.7 * abs(x[i]) + 1e-150, max(above, below) / 2
@@ -71,10 +71,11 @@ class Differences:
             derivative = (slope_a * b - slope_b * a) / (b - a)
             bend = abs(2 * (slope_a - slope_b) / (a - b)) * h * h
             signal = max(abs(slope_a), abs(slope_b)) * h
+            faint = bend < wanted / 30 and signal < wanted * margin / 30
             if bend > 1e3 * wanted > 0 and h > least and last_move <= 0:
                 h, last_move = h * max(math.sqrt(wanted / bend), 1e-4), -1
-            elif signal < wanted / 30 and h < most and last_move >= 0 and h < 1e6 * (abs(x[i]) + 1):
-                h, last_move = h * min(math.sqrt(wanted / (signal or wanted * 1e-4)), 100), 1
+            elif faint and h < most and last_move >= 0 and h < 1e6 * (abs(x[i]) + 1):
+                h, last_move = h * math.sqrt(wanted / max(bend, wanted * 1e-4)), 1
             else:
                 # With no bend in sight, growth stops at the usual step for this parameter.
                 ceiling = max(h, eps ** (1 / 3) * abs(x[i]))

@@ -73,14 +73,16 @@ def drive(
     """
     objective = run.objective
     model: Model | None = None
-    tighten, idle, least_gap = 1.0, 0, math.inf
+    tighten, idle, setbacks, least_gap = 1.0, 0, 0, math.inf
     if run.hess or not examine_first:
         check_gradient_cheaply(run)
     if examine_first:
         model = _pass_verdict(run, {})
     while True:
         J_before, calls_before = run.point.J, objective.nfev
+        nit_before = run.nit
         learnt = stage(model, tighten) or {}
+        moved = run.nit > nit_before
         _tidy_up(run)
         if _bound_is_met(run):
             check_gradient_cheaply(run)
@@ -96,16 +98,22 @@ def drive(
             run.accept(found[0])
         if J_before - run.point.J < 100 * model.gap or model.gap < 1e3 * aim:
             tighten = max(tighten / 30, 1e-12)
-        idle = 0 if J_before - run.point.J > aim or model.gap < least_gap / 10 else idle + 1
+        fall = J_before - run.point.J
+        walled_in = objective.last_non_finite_call > calls_before and fall < 1e-2 * model.gap
+        progressed = fall > (aim if moved else max(aim, 1e-3 * model.gap)) and not walled_in
+        idle = 0 if progressed or model.gap < least_gap / 10 else idle + 1
         least_gap = min(least_gap, model.gap)
         if idle:
             run.hess = None
         # Before giving up: is the gradient wrong, or is J noisier than was assumed?
-        if idle == 2 and not require_sound_gradient(run) and learn_noise(run):
+        setback = fall <= 1e-4 * run.cost_size(point.J) and not run.hess
+        setbacks += setback
+        due = (setback and setbacks in (2, 20, 200)) or (idle == 2 and setbacks != 3)
+        if due and not require_sound_gradient(run) and learn_noise(run):
             run.amend(objective.at(run.point.x))
         if idle > IDLE_STAGES:
             newton_works = not rescue and objective.value(point.x + model.step) < point.J - aim
-            raise explain_stall(run, calls_before, newton_works)
+            raise explain_stall(run, model, objective.last_non_finite_call > calls_before, newton_works)
 
 
 def _tidy_up(run: Run) -> None:
@@ -135,6 +143,11 @@ def _pass_verdict(run: Run, learnt: dict[str, Array]) -> Model:
         if require_sound_gradient(run):
             model = examine(run)
     status, point = judge(run, model)
+    # Unsuspected noise can pass for flatness.
+    leans_on_flatness = status is Status.converged and model.flat and not run.noise_is_known
+    if leans_on_flatness and learn_noise(run):
+        run.amend(run.objective.at(run.point.x))
+        return _pass_verdict(run, {})
     final = status is not None and status is not Status.saddle
     if point is not run.point:
         (run.finish_at if final else run.accept)(point)

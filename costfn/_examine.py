@@ -33,7 +33,8 @@ def examine(run: Run, basis: Array | None = None, scale: Array | None = None) ->
     if run.objective.box:
         basis = None
     model = measured_model(run, basis)
-    if model.flat and is_candidate(run, model) and not model.mismatch:
+    nearly_done = is_candidate(run, model) or model.gap < 1e-4 * run.cost_size(run.point.J)
+    if model.flat and nearly_done and not model.mismatch:
         # The doubt may be the basis's fault. Start afresh, then refine in the eigenvectors.
         if basis is not None:
             model = measured_model(run, None)

@@ -114,7 +114,7 @@ def solve(run: Run, method: MethodSpec, options: dict[str, Any]) -> NoReturn:
             scipy_stage(run, method, given, settled, hess=hess if wants_hess else None)
         return None
 
-    drive(run, stage, rescue=method != "gd")
+    drive(run, stage, rescue=traits is not None)
 
 
 def _own_bfgs(run: Run, options: dict[str, Any], tighten: float) -> dict[str, Array]:

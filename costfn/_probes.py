@@ -73,7 +73,7 @@ def uphill_probe(run: Run) -> Point:
     grad = np.where(box.blocks(point.x, -point.grad), 0, point.grad) if box else point.grad
     if not grad.any():
         return point
-    direction = grad / abs(grad).max() * np.where(run.sizes > 0, run.sizes, 1.0) ** 2
+    direction = grad / abs(grad).max() * run.lengths() ** 2
     length = run.objective.eps ** (1 / 3) / run.relative_size(direction)
     return probe(run.objective, point, length * direction)
 
@@ -87,35 +87,33 @@ def random_signs(n: int) -> Callable[[], Array]:
 def measure_noise(objective: Objective, point: Point, direction: Array) -> tuple[float, Array]:
     """Bounds on the noise in J and in each gradient entry (after Moré and Wild).
 
-    `direction` should be about as long as theta's own size. High-order differences of a smooth
-    function vanish, so what remains, equally at two orders, is noise. The samples lie to one
-    side of the point, in case it sits on a kink.
+    `direction` should be about as long as theta's own size. Noise is everywhere and a kink is
+    not, so we sample a little way off on both sides and believe the quieter one.
     """
-    spacing, shrunk = max(1e-6, 100 * objective.eps), False
-    silence = np.zeros(point.x.size)
-    evaluate = objective.at
-    if objective.differences:
+    sides = [_noise_along(objective, point, side * direction) for side in (1, -1)]
+    measured = [side for side in sides if side is not None]
+    return min(measured, key=lambda side: side[0], default=(0.0, np.zeros(point.x.size)))
 
-        def evaluate(x: Array) -> Point:
-            return Point(x, objective.value(x), silence)
 
+def _noise_along(objective: Objective, point: Point, direction: Array) -> tuple[float, Array] | None:
+    """High-order differences of a smooth function vanish. What remains at two orders is noise."""
+    spacing, shrunk = max(1e-6, 10 * objective.eps), False
     for _ in range(4):
-        step = 14 * spacing * direction
-        step = (objective.box.inward(point.x, step) if objective.box else step) / 14
-        samples = [evaluate(point.x + k * step) for k in range(3, 15)]
-        costs = np.array([sample.J for sample in samples])
-        if np.isfinite(costs).all():
-            if len(set(costs)) <= 6 and spacing < 1e-3 and not shrunk:
-                spacing *= 30  # A staircase, with steps wider than ours.
-                continue
-            lower_order, noise = _roughness(costs, 4), _roughness(costs, 6)
-            if lower_order <= 4 * noise:
-                grads = np.array([sample.grad for sample in samples])
-                return 6 * float(noise), 3 * _roughness(grads, 6)
-            spacing, shrunk = spacing / 100, True
+        step = 60 * spacing * direction
+        step = (objective.box.inward(point.x, step) if objective.box else step) / 60
+        xs = [point.x + k * step for k in range(50, 60)]
+        if objective.differences:
+            samples = [Point(x, objective.value(x), np.zeros(1)) for x in xs]
         else:
-            direction, spacing, shrunk = -direction, spacing / 10, True
-    return 0.0, silence
+            samples = [objective.at(x) for x in xs]
+        costs = np.array([sample.J for sample in samples])
+        if len(set(costs)) <= 5 and costs.max() < math.inf and spacing < 1e-4 and not shrunk:
+            spacing *= 30  # A staircase, with steps wider than ours.
+        elif _roughness(costs, 3) <= 4 * (noise := float(_roughness(costs, 5))):
+            return 6 * noise, 3 * _roughness(np.array([sample.grad for sample in samples]), 5)
+        else:
+            spacing, shrunk = spacing / 100, True
+    return None
 
 
 def _roughness(samples: Array, order: int) -> Array:

@@ -68,6 +68,7 @@ class Run:
         self.callback = None if callback is None else adapt_callback(callback)
         self.point = Point(objective.x0, math.inf, objective.unknown_grad)
         self.nit = self.newton_steps = self.gradient_checks = 0
+        self.noise_is_known = False
         self.costs: list[float] = []
         self._log: list[tuple[float, int, float]] = []
         keep = self.hints.keep_iterates or self.n <= KEEP_ITERATES_UP_TO
@@ -161,9 +162,13 @@ class Run:
         fall = self.fall(J)
         return min(abs(J), fall) if fall > 1e-6 * abs(J) else abs(J)
 
+    def lengths(self) -> Array:
+        """`sizes`, with 1 where nothing is known."""
+        return np.where(self.sizes > 0, self.sizes, 1.0)
+
     def relative_size(self, step: Array) -> Array:
         """The largest relative change in any parameter, for each column of `step`."""
-        largest: Array = np.max(abs(step.T) / np.where(self.sizes > 0, self.sizes, 1.0), axis=-1)
+        largest: Array = np.max(abs(step.T) / self.lengths(), axis=-1)
         return largest
 
     def history(self) -> History:

@@ -24,24 +24,38 @@ def _pools() -> tuple[list[Any], list[Any]]:
     return pools, bundled
 
 
+def _key(pool: Any) -> tuple[Any, int]:
+    """MKL and OpenMP builds keep one limit per thread; the others keep one per process."""
+    per_thread = pool.internal_api == "mkl" or getattr(pool, "threading_layer", "") == "openmp"
+    return pool, threading.get_ident() if per_thread else 0
+
+
+def _set_threads(pool: Any, count: int) -> None:
+    # From 3.8, threadpoolctl obeys only the thread that last set a limit. Ours may be another.
+    release = getattr(pool, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    pool.set_num_threads(count)
+    release(force=True)
+
+
 @contextmanager
 def one_blas_thread(*, scipy_only: bool = False) -> Iterator[None]:
     """Limit BLAS to one thread. The last holder to leave restores the user's setting."""
-    pools = _pools()[scipy_only]
+    keys = [_key(pool) for pool in _pools()[scipy_only]]
     with _lock:
-        for pool in pools:
-            if not _holders[pool]:
-                _user_limits[pool] = pool.num_threads
-                pool.set_num_threads(1)
-            _holders[pool] += 1
+        for key in keys:
+            if key not in _user_limits:
+                _user_limits[key] = key[0].num_threads
+                _set_threads(key[0], 1)
+            _holders[key] += 1
     try:
         yield
     finally:
         with _lock:
-            for pool in pools:
-                _holders[pool] -= 1
-                if not _holders[pool]:
-                    pool.set_num_threads(_user_limits.pop(pool))
+            for key in keys:
+                _holders[key] -= 1
+                if not _holders[key]:
+                    _set_threads(key[0], _user_limits.pop(key))
 
 
 def allowed_threads() -> int:
@@ -49,5 +63,5 @@ def allowed_threads() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     with _lock:
-        limits: list[int] = [_user_limits.get(pool) or pool.num_threads for pool in _pools()[0]]
+        limits: list[int] = [_user_limits.get(_key(p)) or p.num_threads for p in _pools()[0]]
     return min([cores, *limits])

@@ -40,8 +40,9 @@ def judge(run: Run, model: Model) -> Verdict:
         verdict = _confirm(run, model)
     if doubtful and verdict.status is not Status.no_minimum:
         verdict = _walk_doubtful(run, model, verdict.point) or verdict
-        if verdict.status is Status.converged and _ran_off(run):
-            return Verdict(Status.no_minimum, verdict.point)
+    unsure = doubtful or not _is_short(run, model.step)
+    if verdict.status is Status.converged and unsure and _ran_off(run):
+        return Verdict(Status.no_minimum, verdict.point)
     return verdict
 
 
@@ -67,7 +68,7 @@ def _small_enough(run: Run, point: Point, gap: float) -> bool:
 
 def _is_short(run: Run, step: Array) -> bool:
     """Along an asymptote each Newton step changes theta by more than this."""
-    return bool(run.relative_size(step) <= 1e-3)
+    return bool(run.relative_size(step) <= max(1e-3, run.tol ** (1 / 3)))
 
 
 def _confirm(run: Run, model: Model) -> Verdict:
@@ -150,18 +151,20 @@ def fades_away(run: Run, point: Point, origin: Array) -> bool:
 
     if point.J + objective.noise(point.J) < objective.value(origin + 2 * ray) < math.inf:
         return False
-    faint = 1e-12 * run.fall(point.J)
-    if not all(slope(t) <= 0 for t in (2, 8, 64)) or not slope(1024) >= -faint:
+    faint = 1e-9 * run.fall(run.point.J)
+    if not all(slope(t) <= 0 for t in (2, 8, 64)) or not -faint <= (last := slope(1024)) <= 0:
         return False
-    # A hinge reaches slope 0 abruptly. An asymptote stays faintly negative for a stretch.
-    steep, level = 0.0, 1024.0
-    for attempt in range(40):
-        t = (steep + level) / 2 if attempt else 1.0
-        found = slope(t)
-        if -faint < found < 0:
-            return slope(1.1 * t) < 0 or -faint < slope(t / 1.1) < 0
-        steep, level = (steep, t) if found == 0 else (t, level)
-    return False
+    if last < 0:
+        return True
+    # Find where the slope becomes 0. A hinge gets there steadily; a tail only by underflow.
+    sloped, level = 0.0, 1024.0
+    for _ in range(45):
+        middle = (sloped + level) / 2
+        if found := slope(middle):
+            sloped, last = middle, found
+        else:
+            level = middle
+    return 0 < abs(last) < faint and abs(slope(sloped * (1 - 1e-4))) < 10 * abs(last)
 
 
 def _walk_doubtful(run: Run, model: Model, point: Point) -> Verdict | None:
@@ -172,7 +175,7 @@ def _walk_doubtful(run: Run, model: Model, point: Point) -> Verdict | None:
         lower, _ = _walk(run, point, length * model.negative)
         if lower:
             return Verdict(Status.saddle, lower)
-    directions = [direction / run.relative_size(direction) for direction in model.flat]
+    directions = unit_flats = [direction / run.relative_size(direction) for direction in model.flat]
     if len(directions) > 1:
         flat = np.array(directions).T
         mixed = flat @ np.random.default_rng(0).standard_normal(len(directions))
@@ -183,13 +186,15 @@ def _walk_doubtful(run: Run, model: Model, point: Point) -> Verdict | None:
             lower, rises = _walk(run, point, direction / run.relative_size(direction))
             if lower:
                 return Verdict(None, lower)
-            # J rose both ways despite a real slope: this direction is too sharp to measure.
-            promised = [point.grad.dot(point.x - x) for x in rises]
-            if len(rises) == 2 and max(promised) > 100 * _clear_fall(run, point):
-                return Verdict(None, point)
             if len(rises) == 1 and fades_away(run, point, rises[0]):
+                best = run.objective.best  # The search may have crossed a dip beside the plateau.
+                if best.J < point.J - _clear_fall(run, point):
+                    return Verdict(None, run.objective.at(best.x))
                 return Verdict(Status.no_minimum, point)
             level_everywhere &= not rises
+    # A real slope with no measurable curvature is not flatness: it is a kink, or noise.
+    if any(abs(point.grad.dot(v)) > 1e3 * _clear_fall(run, point) for v in unit_flats):
+        return Verdict(None, point)
     blind = model.T is not None and not model.T.size
     if level_everywhere and blind and run.fall(point.J) <= run.objective.noise(point.J):
         return Verdict(Status.stalled, point)
