@@ -99,7 +99,8 @@ def drive(
         if J_before - run.point.J < 100 * model.gap or model.gap < 1e3 * aim:
             tighten = max(tighten / 30, 1e-12)
         fall = J_before - run.point.J
-        walled_in = objective.last_non_finite_call > calls_before and fall < 1e-2 * model.gap
+        met_non_finite = objective.last_non_finite_call > calls_before
+        walled_in = met_non_finite and fall < max(1e-2 * model.gap, run.tol * run.fall(point.J))
         progressed = fall > (aim if moved else max(aim, 1e-3 * model.gap)) and not walled_in
         idle = 0 if progressed or model.gap < least_gap / 10 else idle + 1
         least_gap = min(least_gap, model.gap)
@@ -113,7 +114,7 @@ def drive(
             run.amend(objective.at(run.point.x))
         if idle > IDLE_STAGES:
             newton_works = not rescue and objective.value(point.x + model.step) < point.J - aim
-            raise explain_stall(run, model, objective.last_non_finite_call > calls_before, newton_works)
+            raise explain_stall(run, model, met_non_finite, newton_works)
 
 
 def _tidy_up(run: Run) -> None:

@@ -101,7 +101,7 @@ def krylov_model(run: Run, scale: Array, H: Any = None) -> Model:
     model.gap += gap if gap <= noise else gap + residual / HIDDEN_CURVATURE
     model.resolution = float(run.relative_size(h * scale)) / math.sqrt(run.n)
     model.rounding_gap = (objective.grad_eps * h) ** 2 / objective.grad_eps
-    if odd is None and model.gap <= enough:
+    if odd is None and model.gap <= enough and run.hints.verify:
         start = np.random.default_rng(0).standard_normal(run.n) * (scale > 0)
         odd = _solve(product, start, SADDLE_PRODUCTS, lambda _, residual: residual < 1e-3)[3]
     if odd is not None:

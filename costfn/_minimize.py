@@ -9,7 +9,7 @@ import numpy as np
 from costfn._descent import fixed_steps
 from costfn._diagnosis import inspect_arguments, not_finite_at_start
 from costfn._driver import check_gradient_cheaply, judge_at_limit
-from costfn._inputs import CostFunction, positive_number, whole_number
+from costfn._inputs import CostFunction, positive_number, unknown_name, whole_number
 from costfn._methods import (
     MethodSpec,
     check_suitable,
@@ -76,6 +76,14 @@ def minimize(
     tol = DEFAULT_TOL if tol is None else positive_number(tol, "tol")
     run = Run(objective, tol, hints, hess, max_iter, callback)
     return _conduct(run, lambda: solve(run, resolved, own), method_label(method), progress)
+
+
+def check_keywords(keywords: Mapping[str, Any]) -> None:
+    """For callers that pass keywords on to `minimize` only after work of their own."""
+    known = minimize.__kwdefaults__ or {}
+    for name in keywords.keys() - known:
+        raise TypeError(*unknown_name("keyword", name, [*known, "theta0"]).args)
+    resolve_method(keywords.get("method", "auto"))
 
 
 def gradient_descent(

@@ -2,6 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from types import FrameType
@@ -96,8 +99,23 @@ class Stop(Exception):
         self.status, self.message, self.requested = status, message, requested
 
 
+_quiet = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """No warnings from runs whose caller reports on them. Unlike a filter, it is thread-safe."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning at the user's own line, however deep in costfn we are."""
+    if _quiet.get():
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "costfn":

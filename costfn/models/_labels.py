@@ -1,0 +1,94 @@
+"""Maps the user's labels to class numbers 0..K-1."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from costfn._inputs import Array
+from costfn.models._rows import LocalRows, Rows
+
+
+def given_classes(classes: Any, count: int | None = None) -> Array:
+    """`classes=` as an array; 0..count-1 if it is None."""
+    if classes is None:
+        return np.arange(count or 0)
+    array = np.array(list(classes))
+    if array.ndim != 1 or len(np.unique(array)) != len(array) or len(array) != (count or len(array)):
+        raise ValueError(
+            f"classes is {_shown(array)}. Expected {count or 'a list of'} distinct labels, "
+            "one per class, in the order of theta's classes."
+        )
+    return array
+
+
+def encode(rows: Rows, classes: Any, count: int | None) -> tuple[Rows, Array]:
+    """The rows with y as class numbers, and the label of each class.
+
+    `count` is the number of classes, where theta or the model fixes it.
+    """
+    found = rows.labels()
+    if found.dtype.kind == "f" and (found != np.round(found)).any() and classes is None:
+        raise ValueError(
+            f"y holds fractional values such as {found[found != np.round(found)][0]:g}. Expected "
+            "class labels: whole numbers or text. For a continuous target, use `linear`."
+        )
+    known = _infer(found, count) if classes is None else given_classes(classes, count)
+    strangers = [label for label in found.tolist() if label not in set(known.tolist())][:9]
+    if strangers:
+        raise ValueError(
+            f"y holds {_shown(np.array(strangers))}, but the classes are {_shown(known)}. "
+            "Correct those labels, or list every class in classes=."
+        )
+    if len(known) < 2:
+        raise ValueError(
+            f"y holds the single label {_shown(known)}. Expected at least two classes; "
+            "add rows, or list them all in classes=."
+        )
+    return rows.with_y(partial(_numbers, known)), known
+
+
+def encode_binary(rows: Rows, classes: Any) -> tuple[Rows, Array]:
+    """As `encode` for two classes, with y as 0.0 and 1.0."""
+    if classes is None and isinstance(rows, LocalRows):
+        y = rows.y
+        assert y is not None
+        if y.dtype.kind in "biuf" and np.count_nonzero(y == 0) + np.count_nonzero(y == 1) == len(y):
+            return rows, np.array([0, 1], dtype=y.dtype)
+    elif classes is None and set(rows.labels().tolist()) <= {0, 1}:
+        classes = np.array([0, 1], dtype=rows.labels().dtype)
+    return encode(rows, classes, 2)
+
+
+def _infer(found: Array, count: int | None) -> Array:
+    if count is None or len(found) == count:
+        return found
+    if len(found) > count:
+        hint = " For more than two, use softmax or one_vs_all." if count == 2 else ""
+        raise ValueError(
+            f"y holds {len(found)} distinct labels, {_shown(found)}, but the model has {count} "
+            f"classes.{hint}"
+        )
+    if found.dtype.kind in "biuf":
+        from_zero = found[0] >= 0 and found[-1] < count
+        from_one = found[0] >= 1 and found[-1] <= count
+        if from_zero != from_one:
+            return (np.arange(count) + from_one).astype(np.result_type(found, np.uint8))
+    raise ValueError(
+        f"y holds only {_shown(found)}, so it is ambiguous which of the {count} classes is which. "
+        f"Pass classes=, such as classes=range({count}) or classes=range(1, {count + 1})."
+    )
+
+
+def _numbers(classes: Array, y: Array) -> Array:
+    if y.dtype == object:
+        number = {label: k for k, label in enumerate(classes.tolist())}
+        return np.fromiter(map(number.__getitem__, y), np.intp, len(y))
+    if classes.dtype.kind in "iuf" and np.array_equal(classes, np.arange(len(classes)) + classes[0]):
+        return (y - classes[0]).astype(np.intp)
+    order = np.argsort(classes)
+    return order[np.searchsorted(classes, y, sorter=order)]
+
+
+def _shown(labels: Array) -> str:
+    return str(labels[:8].tolist()).replace("]", ", ...]" if len(labels) > 8 else "]")

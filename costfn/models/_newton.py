@@ -1,0 +1,142 @@
+"""The cost and Hessian that `minimize` gets for a linear model of moderate width."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from costfn._inputs import Array
+from costfn.models._coordinates import Coordinates
+from costfn.models._fit import check_finite
+from costfn.models._moments import Moments
+from costfn.models._pass import Family, block_cost, block_hessian, penalized, scores
+from costfn.models._rows import Rows
+
+
+def unit_coordinates(stats: Moments, lam: float) -> Coordinates:
+    spread = np.sqrt(stats.variance[:-1] + lam)
+    return Coordinates(stats.mean[:-1], 1 / np.where(spread > 0, spread, 1.0))
+
+
+def correlation(stats: Moments, lam: float) -> Array:
+    """The least-squares Hessian of the weights in unit coordinates. `lam` is per row."""
+    T = unit_coordinates(stats, lam).T
+    gram: Array = stats.scatter[:-1, :-1] * (T / stats.m) * T[:, None]
+    gram[np.diag_indices(len(T))] += lam * T**2
+    return gram
+
+
+def is_singular(H: Array) -> bool:
+    factor, failed = lapack.dpotrf(H)
+    return bool(failed or (factor.diagonal() ** 2 < 1e-11 * H.diagonal()).any())
+
+
+def redundancies(rows: Rows, stats: Moments, lam: float) -> Array | None:
+    """The projector onto directions of u that change no score: duplicate or constant columns."""
+    gram = correlation(stats, lam / rows.m)
+    if not gram.size or not is_singular(gram):
+        return None
+    values, vectors = np.linalg.eigh(gram)
+    weak = vectors[:, values < 1e-11]
+    null = np.c_[np.zeros(weak.shape[1]), weak.T]
+    directions = unit_coordinates(stats, lam / rows.m).theta(null)
+    # The Gram matrix cannot tell 1e-8 from 0, but the scores can.
+    (squares,) = rows.reduce(partial(_score_squares, directions))
+    rounding = 1e-13 * (10 + abs(directions[:, 1:]) @ abs(stats.mean[:-1]))
+    null = null[np.sqrt(squares / rows.m) <= rounding]
+    return np.asarray(null.T @ null)
+
+
+def _score_squares(directions: Array, X: Any, y: Any) -> tuple[Array]:
+    return ((scores(directions, X) ** 2).sum(axis=0),)
+
+
+def _block_both(family: Family, theta: Array, mean: Array, stride: int, X: Any, y: Array) -> Any:
+    hessian = block_hessian(family.curvature, theta, mean, X[::stride], y[::stride])
+    return *block_cost(family.loss, theta, X, y), *hessian, len(y[::stride])
+
+
+class NewtonProblem:
+    """J over all rows, with a Hessian from as few rows as will do.
+
+    In memory, `sample` supplies it. On Dask, where passes are what costs, every `stride`-th row
+    does, during the same pass as J. Both give way to all rows if they turn out singular, or once
+    the run has wasted as many passes as the exact Hessian costs.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        rows: Rows,
+        lam: float,
+        coordinates: Coordinates,
+        classes: int,
+        sample: Rows | None = None,
+        redundant: Array | None = None,
+    ) -> None:
+        self.family, self.rows, self.lam, self.coordinates = family, rows, lam, coordinates
+        self.classes, self.sample, self.redundant = classes, sample, redundant
+        size = classes * (len(coordinates.mean) + 1)
+        # In passes over the rows; the second term is the factorization.
+        self.exact_cost = 1 + size / 25 + size**2 / (rows.m * classes * 8)
+        self.stride = 1
+        if rows.remote and redundant is None:
+            self.stride = min(max(rows.m // (2000 * size), 1), 13)
+        self.passes = 0
+        self.constant: Array | None = None  # The mean Hessian, if it does not depend on theta.
+        self._latest: tuple[Array, Array] | None = None
+
+    @property
+    def hess_cost(self) -> float:
+        return 1.0 if self.rows.remote else 2.0 if self.sample else self.exact_cost / 2
+
+    def cost(self, theta: Array) -> tuple[float, Array]:
+        self.passes += 1
+        if self.passes > 8 + self.exact_cost:
+            self.sample, self.stride = None, 1
+        if self.rows.remote and self.constant is None:
+            both = partial(_block_both, self.family, theta, self.coordinates.mean, self.stride)
+            total, grad, H, count = self.rows.reduce(both)
+            self._latest = (theta, H / count)
+        else:
+            total, grad = self.rows.reduce(partial(block_cost, self.family.loss, theta))
+        if self.passes == 1:
+            check_finite(self.rows, total, grad)
+        return penalized(theta, total, grad, self.lam, self.rows.m)
+
+    def hess(self, u: Array) -> Array:
+        theta = self.coordinates.theta(u)
+        H = self._in_u(self._mean_hessian(theta))
+        if (self.sample or self.stride > 1) and is_singular(H):
+            self.sample, self.stride, self._latest = None, 1, None
+            return self.hess(u)
+        return H
+
+    def _mean_hessian(self, theta: Array) -> Array:
+        if self.constant is not None:
+            return self.constant
+        if self._latest and np.array_equal(self._latest[0], theta):
+            return self._latest[1]
+        rows = self.sample or self.rows
+        (H,) = rows.reduce(partial(block_hessian, self.family.curvature, theta, self.coordinates.mean))
+        self._latest = (theta, H / rows.m)
+        return self._latest[1]
+
+    def _in_u(self, H: Array) -> Array:
+        T, K = self.coordinates.T, self.classes
+        width = len(T) + 1
+        units, penalty = np.ones((K, width)), np.zeros((K, width))
+        units[:, 1:], penalty[:, 1:] = T, self.lam / self.rows.m * T**2
+        H = H * units.ravel()
+        H *= units.reshape(-1, 1)
+        H.flat[:: len(H) + 1] += penalty.ravel()
+        # J is level along these directions. Curvature there keeps the matrix invertible.
+        blocks = H.reshape(K, width, K, width)
+        if self.redundant is not None:
+            for k in range(K):
+                blocks[k, :, k] += H[0, 0] * self.redundant
+        if K > 1:  # Softmax ignores what is added to every class alike.
+            shared = np.arange(1 if self.lam else width)
+            blocks[:, shared, :, shared] += blocks[0, shared, 0, shared][:, None, None].copy() / K
+        return H

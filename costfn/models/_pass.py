@@ -1,0 +1,121 @@
+"""One pass over the rows for any model of the scores z = X @ theta.
+
+theta is (n + 1,), or (K, n + 1) for K scores per row. X has n columns, or n + 1 with the ones.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from costfn._inputs import Array
+from costfn.models._rows import Rows, transposed
+
+Loss = Callable[[Array, Array], tuple[Any, Array]]
+Curvature = Callable[[Array, Array], Array]
+
+
+@dataclass(frozen=True)
+class Family:
+    """A loss of the scores.
+
+    `loss(z, y)` returns the values, or their sum, and the slopes. `curvature(z, y)` is the
+    second derivative, or for softmax the probabilities. Only a `convex` family is one of ours,
+    whose derivatives need no checking.
+    """
+
+    loss: Loss
+    curvature: Curvature
+    convex: bool = False
+    intercept: Callable[[float], float] | None = None  # The best theta[0] alone, from mean(y).
+
+
+def scores(theta: Array, X: Any) -> Array:
+    if X.shape[1] == theta.shape[-1]:
+        return np.asarray(X @ theta.T)
+    z: Array = X @ theta[..., 1:].T
+    z += theta[..., 0]
+    return z
+
+
+def pull_back(slope: Array, X: Any, width: int) -> Array:
+    """The gradient, `width` wide, of a sum whose slopes with respect to the scores are given."""
+    grad: Array = slope.T @ X if isinstance(X, np.ndarray) else (transposed(X) @ slope).T
+    if X.shape[1] == width:
+        return grad
+    return np.concatenate([slope.sum(axis=0)[..., None], grad], axis=-1)
+
+
+def block_cost(loss: Loss, theta: Array, X: Any, y: Array) -> tuple[float, Array]:
+    value, slope = loss(scores(theta, X), y)
+    total = value if isinstance(value, float) else value.sum()
+    return total, pull_back(slope, X, theta.shape[-1])
+
+
+def penalized(theta: Array, total: float, grad: Array, lam: float, m: int) -> tuple[float, Array]:
+    """Sums over m rows, as a mean with lam / (2m) * w @ w added. The intercepts go free."""
+    if lam:
+        weights = theta[..., 1:]
+        total += lam / 2 * np.vdot(weights, weights)
+        grad[..., 1:] += lam * weights
+    return float(total) / m, grad / m
+
+
+def cost(loss: Loss, theta: Array, rows: Rows, lam: float) -> tuple[float, Array]:
+    total, grad = rows.reduce(partial(block_cost, loss, theta))
+    return penalized(theta, total, grad, lam, rows.m)
+
+
+def block_hessian(curvature: Curvature, theta: Array, mean: Array, X: Any, y: Array) -> tuple[Array]:
+    """The summed Hessian for columns centred on `mean`, indexed like theta.ravel().
+
+    Centring comes first, since a timestamp's square has no digits left for its variance.
+    """
+    weights = curvature(scores(theta, X), y)
+    X = X if X.shape[1] == mean.size else X[:, 1:]
+    if theta.ndim == 2:
+        return (_softmax_hessian(weights, _centred(X, mean)),)
+    if scipy.sparse.issparse(X):
+        H = np.empty((mean.size + 1,) * 2)
+        H[1:, 1:] = (X.T @ X.multiply(weights[:, None])).toarray()
+        H[0] = H[:, 0] = np.r_[weights.sum(), X.T @ weights]
+        H[1:] -= np.outer(mean, H[0])
+        H[:, 1:] -= np.outer(H[:, 0], mean)
+        return (H,)
+    A = _centred(X, mean)
+    if weights.min() < 0:
+        return (A.T @ (A * weights[:, None]),)
+    A *= np.sqrt(weights)[:, None]
+    return (A.T @ A,)
+
+
+def _centred(X: Any, mean: Array) -> Array:
+    """[1, X - mean] for one block."""
+    A = np.empty((X.shape[0], mean.size + 1), order="F" if X.strides[0] == 8 else "C")
+    A[:, 0] = 1
+    np.subtract(X, mean, out=A[:, 1:])
+    return A
+
+
+def _softmax_hessian(P: Array, A: Array) -> Array:
+    """The block for classes j and k is A.T @ diag(P_j * ((j == k) - P_k)) @ A.
+
+    That is a sum over pairs of classes, and most rows weigh nothing in most pairs.
+    """
+    K, width = P.shape[1], A.shape[1]
+    H = np.zeros((K, width, K, width))
+    P, A = np.ascontiguousarray(P.T), np.ascontiguousarray(A)
+    for j in range(K):
+        for k in range(j):
+            weights = P[j] * P[k]
+            used = np.flatnonzero(weights > 1e-3 * weights.mean())
+            part = A.take(used, axis=0)
+            part *= np.sqrt(weights[used])[:, None]
+            gram = part.T @ part
+            H[j, :, j] += gram
+            H[k, :, k] += gram
+            H[j, :, k] = H[k, :, j] = -gram
+    return H.reshape(K * width, K * width)

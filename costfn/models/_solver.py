@@ -1,0 +1,238 @@
+"""Fits a model of linear scores: picks a start, coordinates and hints for `minimize`."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from costfn._gradient_check import check_gradient
+from costfn._inputs import Array
+from costfn._minimize import check_keywords, minimize
+from costfn._result import Result, quietly
+from costfn._threads import one_blas_thread
+from costfn.models._coordinates import Coordinates, minimize_in
+from costfn.models._fit import check_finite
+from costfn.models._least_squares import solve_normal
+from costfn.models._moments import Moments, moments
+from costfn.models._newton import (
+    NewtonProblem,
+    correlation,
+    is_singular,
+    redundancies,
+    unit_coordinates,
+)
+from costfn.models._pass import Family, cost
+from costfn.models._rows import LocalRows, Rows
+
+NEWTON_UP_TO = 1000  # Parameters, for dense X.
+SPARSE_NEWTON_UP_TO = 100
+SMALL_DATA = 300_000  # Entries of X. Below this, checking and polishing cost next to nothing.
+SAMPLE_SHARE = 14
+
+
+@dataclass(frozen=True)
+class Task:
+    """`classes` is 1 for a flat theta. `quadratic` marks least squares."""
+
+    family: Family
+    rows: Rows
+    lam: float
+    classes: int = 1
+    quadratic: bool = False
+
+    def zeros(self, features: int) -> Array:
+        return np.zeros(features + 1 if self.classes == 1 else (self.classes, features + 1))
+
+    def cost(self, theta: Array) -> tuple[float, Array]:
+        J, grad = cost(self.family.loss, theta, self.rows, self.lam)
+        if not theta[..., 1:].any() or math.isnan(J):
+            check_finite(self.rows, J, grad)
+        return J, grad
+
+
+def _block_has_ones(X: Any, y: Any) -> tuple[int]:
+    first = X[:, [0]].toarray() if scipy.sparse.issparse(X) else X[:, 0]
+    return (np.count_nonzero(first != 1),)
+
+
+def has_ones(rows: Rows) -> bool:
+    """Whether X's first column is the intercept's."""
+    if not rows.n:
+        return False
+    if isinstance(rows, LocalRows):
+        if isinstance(rows.X, np.ndarray):
+            return bool(rows.X[0, 0] == 1 and (rows.X[:, 0] == 1).all())
+        if rows.take(slice(1)).reduce(_block_has_ones)[0]:
+            return False
+    return not rows.reduce(_block_has_ones)[0]
+
+
+def solve(task: Task, theta0: Array | None, keywords: dict[str, Any]) -> Result:
+    """Minimize the task's cost. theta0, if given, is already checked against X."""
+    rows = task.rows
+    check_keywords(keywords)
+    hints = set(keywords.get("options") or ()) - {"keep_iterates"}
+    method = keywords.get("method", "auto")
+    automatic = isinstance(method, str) and method.lower() == "auto"
+    plain = not automatic or hints or any(keywords.get(k) is not None for k in ("bounds", "hess"))
+    features = None if theta0 is None else theta0.shape[-1] - 1
+    if features is None and (plain or not rows.remote):
+        features = rows.n - has_ones(rows)
+    with one_blas_thread():
+        if plain:
+            start = task.zeros(features or 0) if theta0 is None else theta0
+            check_finite(rows, *task.cost(start))
+            return minimize(task.cost, start, **keywords)
+        size = task.classes * (rows.n + 1)
+        if rows.sparse:
+            newton = size <= SPARSE_NEWTON_UP_TO and task.classes == 1
+        else:
+            newton = size <= NEWTON_UP_TO and (size <= 200 or size <= 2 * rows.m * task.classes)
+        route = _by_newton if newton else _by_scaling
+        return route(task, features, theta0, keywords)
+
+
+def _feature_moments(rows: Rows, features: int | None, *, full: bool) -> Moments:
+    stats = moments(rows, full=full)
+    ones = stats.starts_with_ones if features is None else features < rows.n
+    return stats.without_first() if ones else stats
+
+
+def _cold_start(task: Task, stats: Moments) -> Array:
+    theta = task.zeros(len(stats.mean) - 1)
+    if task.family.intercept:
+        with np.errstate(all="ignore"):
+            theta[0] = np.nan_to_num(task.family.intercept(stats.mean[-1]), posinf=0, neginf=0)
+    return theta
+
+
+def _draw_sample(task: Task) -> Rows | None:
+    """Rows from all over the data, one from each run, so that no ordering biases them."""
+    rows, size = task.rows, task.classes * (task.rows.n + 1)
+    count = max(rows.m // SAMPLE_SHARE, 16 * size, 2000)
+    if rows.remote or task.quadratic or 3 * count > rows.m:
+        return None
+    stride = rows.m // count
+    offsets = np.random.default_rng(0).integers(stride, size=rows.m // stride)
+    return rows.take(np.arange(len(offsets)) * stride + offsets)
+
+
+def _by_newton(
+    task: Task, features: int | None, theta0: Array | None, keywords: dict[str, Any]
+) -> Result:
+    rows, lam = task.rows, task.lam
+    sample = _draw_sample(task)
+    try:
+        stats = _feature_moments(sample or rows, features, full=True)
+    except ValueError:
+        rows.require_finite()  # For the row's number in the user's X.
+        raise
+    if sample and is_singular(correlation(stats, lam / rows.m)):
+        sample, stats = None, _feature_moments(rows, features, full=True)
+    redundant = None if sample else redundancies(rows, stats, lam)
+    coordinates = unit_coordinates(stats, lam / rows.m)
+    problem = NewtonProblem(task.family, rows, lam, coordinates, task.classes, sample, redundant)
+    cold = _cold_start(task, stats)
+    options: dict[str, Any] = {"x_scale": 1.0}
+    if task.quadratic:
+        theta0 = solve_normal(task.family.loss, rows, stats, lam)
+        problem.constant = scipy.linalg.block_diag(1, stats.scatter[:-1, :-1] / rows.m)
+        spread = math.sqrt(stats.variance[-1]) or abs(stats.mean[-1]) or 1.0
+        options = {"x_scale": spread, "cost_scale": spread**2 / 2}
+    elif theta0 is not None or sample:
+        few = Task(task.family, sample or rows, lam * (sample or rows).m / rows.m, task.classes)
+        if sample and theta0 is None:
+            theta0 = _sample_optimum(few, coordinates, cold)
+        if 0 < (J := abs(few.cost(cold)[0])) < math.inf:
+            options["cost_scale"] = J
+    start = cold if theta0 is None else theta0
+    options["hess_cost"] = problem.hess_cost
+    options["verify"] = rows.m * rows.n < SMALL_DATA and not rows.remote
+    options["verify"] |= not task.family.convex and not _slope_is_right(task, sample, start)
+    return minimize_in(coordinates, problem.cost, start, options, keywords | {"hess": problem.hess})
+
+
+def _sample_optimum(task: Task, coordinates: Coordinates, start: Array) -> Array:
+    """A rough fit of the sample, itself started from a smaller one. `start` if there is none."""
+    if sample := _draw_sample(task):
+        lam = task.lam * sample.m / task.rows.m
+        start = _sample_optimum(Task(task.family, sample, lam, task.classes), coordinates, start)
+    problem = NewtonProblem(task.family, task.rows, task.lam, coordinates, task.classes, sample)
+    # A sample's optimum is about this far from the data's, so more accuracy would be wasted.
+    J = abs(task.cost(start)[0])
+    options = {"verify": False, "x_scale": 1.0, "hess_cost": problem.exact_cost, "cost_scale": J or None}
+    keywords = {"hess": problem.hess, "tol": start.size / task.rows.m / 30, "max_evals": 40}
+    with quietly():
+        result = minimize_in(coordinates, problem.cost, start, options, keywords | {"progress": False})
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result.x if result.success else start
+
+
+def _slope_is_right(task: Task, sample: Rows | None, theta: Array) -> bool:
+    """Check a user's loss on a few rows, which spares the checks on all of them."""
+    if task.rows.remote:
+        return False
+    few = (sample or task.rows).take(slice(200))
+    return check_gradient(partial(cost, task.family.loss), theta, (few, task.lam)).ok
+
+
+def _by_scaling(
+    task: Task, features: int | None, theta0: Array | None, keywords: dict[str, Any]
+) -> Result:
+    """Too wide for a Hessian: L-BFGS, on features whitened or at least scaled."""
+    rows, penalty = task.rows, task.lam / task.rows.m
+    whiten = not rows.sparse and rows.n <= min(NEWTON_UP_TO, rows.m / 2)
+    if not whiten and (packed := _packed(rows)):
+        task = Task(task.family, packed, task.lam, task.classes, task.quadratic)
+        rows = packed
+    stats = _feature_moments(rows, features, full=whiten)
+    cold = _cold_start(task, stats)
+    # A classifier that fits well has little curvature left.
+    bend = 1.0 if task.quadratic or not task.family.convex else TUNE["bend"]
+    coordinates = unit_coordinates(stats, penalty / bend)
+    options: dict[str, Any] = {"x_scale": 1.0, "verify": not task.family.convex}
+    if whiten:
+        values, vectors = np.linalg.eigh(correlation(stats, penalty / bend))
+        T = coordinates.T[:, None] * vectors / np.sqrt(np.where(values > 1e-12, values, 1.0))
+        coordinates = Coordinates(coordinates.mean, T)
+    elif penalty and task.family.convex and _intercept_is_bounded(task, stats):
+        least = penalty * np.r_[1.0, coordinates.T**2]
+        # The penalty alone bounds the remaining fall. Use it unless it is far too cautious.
+        if bend * np.mean(1 / least) < 1e3:
+            options["min_curvature"] = np.broadcast_to(least, cold.shape)
+    if theta0 is not None:
+        options["cost_scale"] = abs(task.cost(cold)[0]) or None
+    return minimize_in(coordinates, task.cost, cold if theta0 is None else theta0, options, keywords)
+
+TUNE = dict(bend=0.02)
+
+
+def _intercept_is_bounded(task: Task, stats: Moments) -> bool:
+    if task.family.intercept is None:
+        return len(task.rows.labels()) == task.classes
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(task.family.intercept(stats.mean[-1])))
+
+
+def _packed(rows: Rows) -> Rows | None:
+    """A dense X that is nearly all zeros, as a sparse one that is at most 15% of its size."""
+    if not isinstance(rows, LocalRows) or not isinstance(rows.X, np.ndarray):
+        return None
+    few = rows.X[:: rows.m // 50 + 1]
+    if np.count_nonzero(few) > 0.08 * few.size:
+        return None
+    parts = rows.reduce(lambda X, _: [_pack(X)], list.__add__)
+    return LocalRows(scipy.sparse.vstack(parts, format="csr"), rows.y)
+
+
+def _pack(X: Array) -> Any:
+    """Several times quicker than SciPy's own conversion."""
+    flat = np.flatnonzero(X != 0)
+    row, column = np.divmod(flat.astype(np.int32), np.int32(X.shape[1]))
+    starts = np.searchsorted(row, np.arange(len(X) + 1)).astype(np.int32)
+    return scipy.sparse.csr_array((X[row, column], column, starts), shape=X.shape)
