@@ -37,7 +37,9 @@ def dense(model, m, n, raw, seed=0):
         X *= 10 ** rng.uniform(-2, 2, n)
     if model is logistic:
         return X, (rng.random(m) < expit(2 * z + 0.5)).astype(float)
-    return X, rng.poisson(np.exp(z / 2)).astype(float) if model is poisson else z + rng.normal(size=m)
+    return X, rng.poisson(np.exp(z / 2)).astype(float) if model is poisson else z + rng.normal(
+        size=m
+    )
 
 
 def text_like(m=100_000, n=50_000, words=60, seed=0):
@@ -81,17 +83,26 @@ def peers(model, X):
             yield solver, lambda tol, solver=solver: Ridge(LAM, solver=solver, tol=tol, **many)
     elif model is poisson:
         for solver in (*newton, "lbfgs"):
-            yield solver, lambda tol, s=solver: PoissonRegressor(alpha=LAM / m, solver=s, tol=tol, **many)
+            yield (
+                solver,
+                lambda tol, s=solver: PoissonRegressor(alpha=LAM / m, solver=s, tol=tol, **many),
+            )
     else:
         for solver in (*newton, "lbfgs", "newton-cg", "saga", *["liblinear"] * (model is logistic)):
             # liblinear penalizes the intercept; a large scaling makes that negligible.
-            yield solver, lambda tol, s=solver: LogisticRegression(
-                C=1 / LAM, solver=s, tol=tol, intercept_scaling=100, **many
+            yield (
+                solver,
+                lambda tol, s=solver: LogisticRegression(
+                    C=1 / LAM, solver=s, tol=tol, intercept_scaling=100, **many
+                ),
             )
     if model is not softmax and n < 5000:
         family = {linear: "normal", logistic: "binomial", poisson: "poisson"}[model]
-        yield "glum", lambda tol: GeneralizedLinearRegressor(
-            family=family, alpha=LAM / m, l1_ratio=0, gradient_tol=tol
+        yield (
+            "glum",
+            lambda tol: GeneralizedLinearRegressor(
+                family=family, alpha=LAM / m, l1_ratio=0, gradient_tol=tol
+            ),
         )
 
 

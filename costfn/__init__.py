@@ -3,6 +3,8 @@
 import importlib
 from types import ModuleType
 
+from costfn._benchmark import Benchmark, benchmark
+from costfn._compare import Comparison, compare
 from costfn._gradient_check import GradientCheck, check_gradient
 from costfn._hessian import hessian
 from costfn._minimize import gradient_descent, minimize
@@ -10,13 +12,17 @@ from costfn._result import ConvergenceWarning, CostFunctionWarning, History, Res
 
 __version__ = "0.1.0"
 __all__ = [
+    "Benchmark",
+    "Comparison",
     "ConvergenceWarning",
     "CostFunctionWarning",
     "GradientCheck",
     "History",
     "Result",
     "Status",
+    "benchmark",
     "check_gradient",
+    "compare",
     "gradient_descent",
     "hessian",
     "minimize",

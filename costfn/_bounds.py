@@ -34,7 +34,9 @@ class Box(NamedTuple):
     def inward(self, x: Array, step: Array) -> Array:
         """`step`, with each entry that would leave turned towards the roomier side."""
         above, below = self.upper - x, x - self.lower
-        turned = np.where(above >= below, np.minimum(abs(step), above), -np.minimum(abs(step), below))
+        turned = np.where(
+            above >= below, np.minimum(abs(step), above), -np.minimum(abs(step), below)
+        )
         return np.where((step > above) | (-step > below), turned, step)
 
 

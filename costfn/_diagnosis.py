@@ -48,7 +48,11 @@ def not_finite_at_start(objective: Objective) -> Stop:
             name, arg = f"{name}, stored entry ", arg.tocoo().data
         elif hasattr(arg, "iloc") or isinstance(arg, float):
             arg = np.asarray(arg)
-        if isinstance(arg, np.ndarray) and arg.dtype.kind == "f" and (where := first_non_finite(arg)):
+        if (
+            isinstance(arg, np.ndarray)
+            and arg.dtype.kind == "f"
+            and (where := first_non_finite(arg))
+        ):
             cause = f"In {name}, {where.strip()}: fill in or drop that value."
             break
     return Stop(Status.not_finite, f"{what} at theta0. {cause}")
@@ -90,7 +94,9 @@ def inspect_arguments(run: Run) -> None:
             objective.notes.append(note)
             warn(note, CostFunctionWarning)
         misfit = (theta_is_flat and arg.shape[1:] == (1,)) or (theta_is_column and arg.ndim == 1)
-        paired = misfit and any(j != i and other.shape[:1] == arg.shape[:1] for j, _, other in arrays)
+        paired = misfit and any(
+            j != i and other.shape[:1] == arg.shape[:1] for j, _, other in arrays
+        )
         if paired and len(arg) > 1:
             # Broadcasting pairs every row with every other, so the order of rows stops mattering.
             shuffled = np.roll(arg[np.random.default_rng(0).permutation(len(arg))], 1, axis=0)

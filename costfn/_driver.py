@@ -64,9 +64,7 @@ def check_gradient_cheaply(run: Run) -> None:
         require_sound_gradient(run)
 
 
-def drive(
-    run: Run, stage: Stage, *, examine_first: bool = False, rescue: bool = True
-) -> NoReturn:
+def drive(run: Run, stage: Stage, *, examine_first: bool = False, rescue: bool = True) -> NoReturn:
     """Alternate stages and verdicts. Every ending, success included, is a raised Stop.
 
     With `rescue`, a method that is stuck short of a minimum is moved on by one Newton step.

@@ -166,7 +166,9 @@ def _nearby(objective: Objective, point: Point, lengths: Array, rng: np.random.G
     step = lengths * rng.uniform(0.1, 0.4, lengths.size) * rng.choice([-1, 1], lengths.size)
     for shrink in (1.0, 0.1, 0.01, 1e-4):
         moved = shrink * step
-        trial = objective.at(point.x + (objective.box.inward(point.x, moved) if objective.box else moved))
+        trial = objective.at(
+            point.x + (objective.box.inward(point.x, moved) if objective.box else moved)
+        )
         if math.inf > trial.J:
             return trial
     return point

@@ -108,7 +108,9 @@ def solve(run: Run, method: MethodSpec, options: dict[str, Any]) -> NoReturn:
             return _own_bfgs(run, options, tighten)
         else:
             # The user's tolerances and starting simplex apply once; then we continue.
-            lasting = {k: v for k, v in options.items() if "tol" not in k and k != "initial_simplex"}
+            lasting = {
+                k: v for k, v in options.items() if "tol" not in k and k != "initial_simplex"
+            }
             wants_hess = traits.hessian if traits else user_hess is not None
             given = options if first or not traits else lasting
             scipy_stage(run, method, given, settled, hess=hess if wants_hess else None)

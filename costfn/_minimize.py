@@ -96,7 +96,9 @@ def gradient_descent(
     large, and the result is the best point seen.
     """
     alpha = positive_number(alpha, "alpha")
-    run = Run(Objective(cost_function, theta0, args), max_iter=whole_number(iterations, "iterations"))
+    run = Run(
+        Objective(cost_function, theta0, args), max_iter=whole_number(iterations, "iterations")
+    )
 
     def descend() -> None:
         check_gradient_cheaply(run)

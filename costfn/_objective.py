@@ -85,7 +85,9 @@ class Objective:
     def noise(self, J: float) -> float:
         """How far two costs near J can differ by rounding or measured noise alone."""
         size = abs(J)
-        measured = self._noise if size >= self._noise_cost else self._noise * size / self._noise_cost
+        measured = (
+            self._noise if size >= self._noise_cost else self._noise * size / self._noise_cost
+        )
         return max(4 * self.eps * size, measured)
 
     def set_noise(self, noise: float, J: float) -> None:
@@ -115,11 +117,11 @@ class Objective:
 
     def value(self, x: Array) -> float:
         """J at x, or inf. This never pays for finite differences."""
-        return self._evaluate(x).J
+        return self.evaluate(x).J
 
     def at(self, x: Array) -> Point:
         """J and the gradient at x."""
-        point = self._evaluate(x)
+        point = self.evaluate(x)
         if self.differences and point.grad is self.unknown_grad and point.J < math.inf:
             key, best_before = self._cached[0], self.best
             fall = self.first_cost - point.J
@@ -131,7 +133,8 @@ class Objective:
             self._cached = (key, point)
         return point
 
-    def _evaluate(self, x: Array) -> Point:
+    def evaluate(self, x: Array) -> Point:
+        """What one call gives: the gradient is `unknown_grad` if the function returns none."""
         x = self.inside(x)
         key = x.tobytes()
         if key == self._cached[0]:

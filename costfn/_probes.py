@@ -95,7 +95,9 @@ def measure_noise(objective: Objective, point: Point, direction: Array) -> tuple
     return min(measured, key=lambda side: side[0], default=(0.0, np.zeros(point.x.size)))
 
 
-def _noise_along(objective: Objective, point: Point, direction: Array) -> tuple[float, Array] | None:
+def _noise_along(
+    objective: Objective, point: Point, direction: Array
+) -> tuple[float, Array] | None:
     """High-order differences of a smooth function vanish. What remains at two orders is noise."""
     spacing, shrunk = max(1e-6, 10 * objective.eps), False
     for _ in range(4):

@@ -35,7 +35,9 @@ METHODS = {
     "BFGS": Method({"gtol": 0, "maxiter": _MANY}, "norm xrtol c1 c2 hess_inv0"),
     "CG": Method({"gtol": 0, "maxiter": _MANY}, "norm c1 c2"),
     "L-BFGS-B": Method(
-        {"gtol": 0, "ftol": 0, "maxls": 50, "maxiter": _MANY, "maxfun": _MANY}, "maxcor", bounds=True
+        {"gtol": 0, "ftol": 0, "maxls": 50, "maxiter": _MANY, "maxfun": _MANY},
+        "maxcor",
+        bounds=True,
     ),
     "Newton-CG": Method({"xtol": 0, "maxiter": _MANY}, "c1 c2", hessian=True),
     "TNC": Method(

@@ -98,7 +98,9 @@ def _confirm(run: Run, model: Model) -> Verdict:
             return _follow_slow_fall(run, point, trial, gap)
         point, step, gap = trial, new_step, new_gap
         if model.T is None:
-            return Verdict(Status.converged if _small_enough(run, point, model.gap) else None, point)
+            return Verdict(
+                Status.converged if _small_enough(run, point, model.gap) else None, point
+            )
         far_below = _small_enough(run, point, 1e3 * gap) and gap < 0.05 * abs(point.J)
         if far_below and not model.flat and run.relative_size(step) <= 1e-2 * math.sqrt(run.tol):
             break

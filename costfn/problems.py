@@ -22,6 +22,7 @@ class Problem:
     """`cost_function(theta, *args) -> (J, grad)` with its start.
 
     `minima` holds the cost at each known local minimum, lowest first, to the digits published.
+    `target` is the J that counts as solved, in place of `benchmark`'s own rule.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Problem:
     args: tuple[Any, ...] = ()
     minima: tuple[float, ...] = ()
     bounds: Any = None
+    target: float | None = None
 
 
 _CLASSICAL: dict[str, Problem] = {}
@@ -65,6 +67,7 @@ def rescaled(problem: Problem, seed: int = 0) -> Problem:
         name=f"{problem.name} (rescaled {seed})",
         cost_function=cost_function,
         theta0=problem.theta0 * units,
+        target=None if problem.target is None else factor * problem.target,
         minima=tuple(factor * J for J in problem.minima),
     )
 
@@ -77,7 +80,9 @@ def _problem(start: Any, *minima: float, squares: bool = True) -> Callable[[Form
 
     def register(formula: Formula) -> None:
         def cost_function(theta: Array) -> tuple[float, Array]:
-            points = np.reshape(theta, (-1, 1)) + 1e-100j * np.eye(np.size(theta), np.size(theta) + 1)
+            points = np.reshape(theta, (-1, 1)) + 1e-100j * np.eye(
+                np.size(theta), np.size(theta) + 1
+            )
             output = formula(points[:, :, None])
             J = np.sum(np.hstack(list(output)) ** 2, axis=1) if squares else output[:, 0]
             return float(J[-1].real), (J[:-1].imag * 1e100).reshape(np.shape(theta))

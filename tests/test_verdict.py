@@ -129,7 +129,9 @@ def test_kinks_and_noise_are_not_blamed_on_the_gradient(method):
     # The least absolute deviation passes through three rows, so all triples can be tried.
     fits = (np.linalg.solve(X[[*rows]], y[[*rows]]) for rows in combinations(range(41), 3))
     least = min(absolute(theta)[0] for theta in fits)
-    assert kinked.fun == pytest.approx(least, rel=1e-8) if kinked.success else "kink" in kinked.message
+    assert (
+        kinked.fun == pytest.approx(least, rel=1e-8) if kinked.success else "kink" in kinked.message
+    )
     assert shaky.status != "bad_gradient"
     assert_allclose(shaky.x, 1, atol=0.05)
 
@@ -148,7 +150,11 @@ def test_bounds(method, n):
 @pytest.mark.parametrize("gradient", [True, False])
 @pytest.mark.parametrize(
     ("bounds", "expected"),
-    [([(None, 0.5), (None, None)], [0.5, 0.25]), ([(2, 2), (0, 3)], [2, 3]), ([(1, 2)] * 2, [1, 1])],
+    [
+        ([(None, 0.5), (None, None)], [0.5, 0.25]),
+        ([(2, 2), (0, 3)], [2, 3]),
+        ([(1, 2)] * 2, [1, 1]),
+    ],
 )
 def test_bounds_on_a_valley(gradient, bounds, expected):
     cost = rosenbrock if gradient else lambda theta: rosenbrock(theta)[0]

@@ -43,12 +43,18 @@ class CollaborativeFilter:
 
     def initial_theta(self, seed: int | None = None) -> Array:
         """Small normal values."""
-        return 0.1 * np.random.default_rng(self.seed if seed is None else seed).normal(size=self.size)
+        return 0.1 * np.random.default_rng(self.seed if seed is None else seed).normal(
+            size=self.size
+        )
 
     def factors(self, theta: Any) -> tuple[Array, Array]:
         """The items' and the users' features: the coursework's X and Theta."""
-        items, users = np.split(sized_theta(theta, self.size, self), [self.n_items * self.n_features])
-        return items.reshape(self.n_features, -1).T.copy(), users.reshape(self.n_features, -1).T.copy()
+        items, users = np.split(
+            sized_theta(theta, self.size, self), [self.n_items * self.n_features]
+        )
+        return items.reshape(self.n_features, -1).T.copy(), users.reshape(
+            self.n_features, -1
+        ).T.copy()
 
     def _pairs(self, X: Any) -> Array:
         """X as a (2, m) integer array."""
@@ -131,9 +137,13 @@ class CollaborativeFilter:
         cost = partial(self._cost, pairs=pairs, y=ratings - means[pairs[0]], lam=lam)
         with one_blas_thread():
             result = minimize(cost, start, **keywords)
-        rated = scipy.sparse.csr_array((np.ones(len(ratings), bool), pairs[::-1]), (self.n_users, self.n_items))
+        rated = scipy.sparse.csr_array(
+            (np.ones(len(ratings), bool), pairs[::-1]), (self.n_users, self.n_items)
+        )
         predict = partial(self.predict, means=means)
-        return RatingsFit(repr(self), result.x, result, lam, None, predict, means=means, _rated=rated)
+        return RatingsFit(
+            repr(self), result.x, result, lam, None, predict, means=means, _rated=rated
+        )
 
     def predict(self, theta: Any, X: Any, *, means: Array | None = None) -> Array:
         """The (m,) ratings for (item, user) pairs, plus the items' `means` if given."""

@@ -21,7 +21,9 @@ def check_lam(lam: Any) -> float:
     if isinstance(lam, np.ndarray) and lam.size == 1:
         lam = lam.item()
     if not (isinstance(lam, numbers.Real) and 0 <= float(lam) < math.inf):
-        raise ValueError(f"lam is {lam!r}. Expected a finite number, 0 or more; 0 means no penalty.")
+        raise ValueError(
+            f"lam is {lam!r}. Expected a finite number, 0 or more; 0 means no penalty."
+        )
     return float(lam)
 
 

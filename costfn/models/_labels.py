@@ -14,7 +14,11 @@ def given_classes(classes: Any, count: int | None = None) -> Array:
     if classes is None:
         return np.arange(count or 0)
     array = np.array(list(classes))
-    if array.ndim != 1 or len(np.unique(array)) != len(array) or len(array) != (count or len(array)):
+    if (
+        array.ndim != 1
+        or len(np.unique(array)) != len(array)
+        or len(array) != (count or len(array))
+    ):
         raise ValueError(
             f"classes is {_shown(array)}. Expected {count or 'a list of'} distinct labels, "
             "one per class, in the order of theta's classes."
@@ -84,7 +88,9 @@ def _numbers(classes: Array, y: Array) -> Array:
     if y.dtype == object:
         number = {label: k for k, label in enumerate(classes.tolist())}
         return np.fromiter(map(number.__getitem__, y), np.intp, len(y))
-    if classes.dtype.kind in "iuf" and np.array_equal(classes, np.arange(len(classes)) + classes[0]):
+    if classes.dtype.kind in "iuf" and np.array_equal(
+        classes, np.arange(len(classes)) + classes[0]
+    ):
         return (y - classes[0]).astype(np.intp)
     order = np.argsort(classes)
     return order[np.searchsorted(classes, y, sorter=order)]

@@ -76,7 +76,9 @@ def _solve_by_qr(rows: Rows, stats: Moments, lam: float, length: Array) -> Array
 def solve_wide(X: Array, y: Array, lam: float) -> Array:
     """theta for far more features than rows, in O(m^2 n) and without an n x n matrix."""
     if not lam:
-        return np.asarray(scipy.linalg.lstsq(np.c_[np.ones(len(X)), X], y, cond=EPS * X.shape[1])[0])
+        return np.asarray(
+            scipy.linalg.lstsq(np.c_[np.ones(len(X)), X], y, cond=EPS * X.shape[1])[0]
+        )
     mean = X.mean(axis=0)
     A = X - mean
     kernel = A @ A.T

@@ -163,7 +163,9 @@ class LinearRegression(_BuiltIn):
         """
         lam, rows = check_lam(lam), self._targets(as_rows(X, y), None)[0]
         wide = isinstance(rows, LocalRows) and rows.n > max(rows.m, 200)
-        if (rows.m if wide else rows.n) > NORMAL_EQUATION_LIMIT or (wide and rows.m * rows.n > 2**30):
+        if (rows.m if wide else rows.n) > NORMAL_EQUATION_LIMIT or (
+            wide and rows.m * rows.n > 2**30
+        ):
             raise ValueError(
                 f"X is {rows.m} x {rows.n}, too large for a direct solution (the limit is "
                 f"{NORMAL_EQUATION_LIMIT} on the shorter side). Use linear.fit."

@@ -46,7 +46,10 @@ class NeuralNetwork:
         rng = np.random.default_rng(self.seed if seed is None else seed)
         limits = [np.sqrt(6 / (rows + columns - 1)) for rows, columns in self.shapes]
         return np.concatenate(
-            [rng.uniform(-limit, limit, np.prod(shape)) for limit, shape in zip(limits, self.shapes)]
+            [
+                rng.uniform(-limit, limit, np.prod(shape))
+                for limit, shape in zip(limits, self.shapes)
+            ]
         )
 
     def weights(self, theta: Any) -> list[Array]:
@@ -83,7 +86,9 @@ class NeuralNetwork:
         weights = theta.copy()
         for matrix in _matrices(self.shapes, weights):
             matrix[:, 0] = 0
-        return float(total + lam / 2 * np.square(weights).sum()) / rows.m, (grad + lam * weights) / rows.m
+        return float(total + lam / 2 * np.square(weights).sum()) / rows.m, (
+            grad + lam * weights
+        ) / rows.m
 
     def fit(
         self,
@@ -145,7 +150,9 @@ def _output(
     return link(_forward(_matrices(shapes, theta), X)[-1])
 
 
-def _block_cost(shapes: list[tuple[int, int]], theta: Array, X: Any, y: Array) -> tuple[float, Array]:
+def _block_cost(
+    shapes: list[tuple[int, int]], theta: Array, X: Any, y: Array
+) -> tuple[float, Array]:
     matrices = _matrices(shapes, theta)
     *inputs, z = _forward(matrices, X)
     total, delta = one_hot_log_loss(z, y)

@@ -119,7 +119,9 @@ class NewtonProblem:
         if self._latest and np.array_equal(self._latest[0], theta):
             return self._latest[1]
         rows = self.sample or self.rows
-        (H,) = rows.reduce(partial(block_hessian, self.family.curvature, theta, self.coordinates.mean))
+        (H,) = rows.reduce(
+            partial(block_hessian, self.family.curvature, theta, self.coordinates.mean)
+        )
         self._latest = (theta, H / rows.m)
         return self._latest[1]
 

@@ -69,7 +69,9 @@ def cost(loss: Loss, theta: Array, rows: Rows, lam: float) -> tuple[float, Array
     return penalized(theta, total, grad, lam, rows.m)
 
 
-def block_hessian(curvature: Curvature, theta: Array, mean: Array, X: Any, y: Array) -> tuple[Array]:
+def block_hessian(
+    curvature: Curvature, theta: Array, mean: Array, X: Any, y: Array
+) -> tuple[Array]:
     """The summed Hessian for columns centred on `mean`, indexed like theta.ravel().
 
     Centring comes first, since a timestamp's square has no digits left for its variance.

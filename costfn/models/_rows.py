@@ -133,11 +133,15 @@ class _Columns:
         block = np.empty((count, self.shape[1]), order="F")
         for j, column in enumerate(self.columns):
             part = column[rows]
-            block[:, j] = part if isinstance(part, np.ndarray) else part.to_numpy(float, na_value=np.nan)
+            block[:, j] = (
+                part if isinstance(part, np.ndarray) else part.to_numpy(float, na_value=np.nan)
+            )
         return block
 
 
-def _compressed(kind: Any, shape: tuple[int, int], data: Array, indices: Array, starts: Array) -> Any:
+def _compressed(
+    kind: Any, shape: tuple[int, int], data: Array, indices: Array, starts: Array
+) -> Any:
     """A sparse view. SciPy's constructor, which .T also calls, would copy these slices."""
     view = kind(shape)
     view.data, view.indices, view.indptr = data, indices, starts
@@ -234,7 +238,9 @@ class LocalRows:
 
 def _refuse(name: str, where: str | None) -> None:
     if where:
-        raise ValueError(f"{name}{where}, but every entry must be finite. Fill in or drop that row.")
+        raise ValueError(
+            f"{name}{where}, but every entry must be finite. Fill in or drop that row."
+        )
 
 
 def distinct(y: Array, first_row: int = 0) -> Array:

@@ -164,10 +164,17 @@ def _sample_optimum(task: Task, coordinates: Coordinates, start: Array) -> Array
     problem = NewtonProblem(task.family, task.rows, task.lam, coordinates, task.classes, sample)
     # A sample's optimum is about this far from the data's, so more accuracy would be wasted.
     J = abs(task.cost(start)[0])
-    options = {"verify": False, "x_scale": 1.0, "hess_cost": problem.exact_cost, "cost_scale": J or None}
+    options = {
+        "verify": False,
+        "x_scale": 1.0,
+        "hess_cost": problem.exact_cost,
+        "cost_scale": J or None,
+    }
     keywords = {"hess": problem.hess, "tol": start.size / task.rows.m / 30, "max_evals": 40}
     with quietly():
-        result = minimize_in(coordinates, problem.cost, start, options, keywords | {"progress": False})
+        result = minimize_in(
+            coordinates, problem.cost, start, options, keywords | {"progress": False}
+        )
     if result.interrupted:
         raise KeyboardInterrupt
     return result.x if result.success else start
@@ -207,7 +214,10 @@ def _by_scaling(
             options["min_curvature"] = np.broadcast_to(least, cold.shape)
     if theta0 is not None:
         options["cost_scale"] = abs(task.cost(cold)[0]) or None
-    return minimize_in(coordinates, task.cost, cold if theta0 is None else theta0, options, keywords)
+    return minimize_in(
+        coordinates, task.cost, cold if theta0 is None else theta0, options, keywords
+    )
+
 
 TUNE = dict(bend=0.02)
 

@@ -1,0 +1,26 @@
+"""Octave's optimizers, options and `load`, and a bridge to real .m files."""
+
+from costfn.octave._bridge import OctaveError, function, stop
+from costfn.octave._check_port import PortCheck, check_port
+from costfn.octave._load import load
+from costfn.octave._optimizers import fmincg, fminsearch, fminunc
+from costfn.octave._options import Options, optimget, optimoptions, optimset
+from costfn.octave._unroll import roll, unroll
+
+__all__ = [
+    "OctaveError",
+    "Options",
+    "PortCheck",
+    "check_port",
+    "fmincg",
+    "fminsearch",
+    "fminunc",
+    "function",
+    "load",
+    "optimget",
+    "optimoptions",
+    "optimset",
+    "roll",
+    "stop",
+    "unroll",
+]

@@ -1,0 +1,211 @@
+import gzip
+import io
+import json
+import struct
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from numpy.testing import assert_array_equal
+
+from costfn.octave import load
+
+TABLE = [[1.5, -2, 3], [4, 0.25, 6e20]]
+TEXT = (
+    b"# Created by hand\n# name: A\n# type: matrix\n# rows: 2\n# columns: 2\n 1 NA\n 3 4.25\n\n\n"
+    b"# name: s\n# type: scalar struct\n# ndims: 2\n 1 1\n# length: 3\n"
+    b"# name: t\n# type: string\n# elements: 1\n# length: 5\na\n# b\n\n\n"
+    b"# name: r\n# type: double_range\n# base, limit, increment\n0 0.3 0.1\n\n\n"
+    b"# name: c\n# type: cell\n# rows: 1\n# columns: 2\n"
+    b"# name: <cell-element>\n# type: int8 matrix\n# ndims: 2\n 1 2\n 1\n 2\n\n\n"
+    b"# name: <cell-element>\n# type: sparse matrix\n# nnz: 1\n# rows: 2\n# columns: 2\n1 2 5\n\n\n"
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "data.any").write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
+        return load(tmp_path / "data.any")
+
+    return read
+
+
+def mat(variables, **options):
+    stream = io.BytesIO()
+    scipy.io.savemat(stream, variables, **options)
+    return stream.getvalue()
+
+
+def assert_value(found, spec):
+    if spec["class"] == "char":
+        assert found == (spec["rows"] if len(spec["rows"]) > 1 else "".join(spec["rows"]))
+    elif spec["class"] in ("cell", "struct"):
+        single = isinstance(found, dict)
+        assert list((1, 1) if single else found.shape) == spec["shape"]
+        for entry, expected in zip([found] if single else found.ravel("F"), spec["elements"]):
+            if spec["class"] == "cell":
+                assert_value(entry, expected)
+            else:
+                assert_variables(entry, expected)
+    else:
+        assert scipy.sparse.issparse(found) == spec.get("sparse", False)
+        dtype = {"double": "f8", "single": "f4", "logical": "?"}.get(spec["class"], spec["class"])
+        data = [float(v.replace("NA", "NaN")) if isinstance(v, str) else v for v in spec["data"]]
+        expected = (
+            np.array(data, dtype) + 1j * np.array(spec["imag"])
+            if "imag" in spec
+            else np.array(data, dtype)
+        )
+        found = found.toarray() if spec.get("sparse") else found
+        assert_array_equal(found, expected.reshape(spec["shape"], order="F"), strict=True)
+
+
+def assert_variables(found, specs):
+    assert found.keys() == specs.keys()
+    for name, spec in specs.items():
+        assert_value(found[name], spec)
+
+
+def test_files_written_by_octave(reference):
+    folder = reference / "octave-files"
+    files = json.loads((folder / "expected.json").read_text())["files"]
+    # Octave misreads the semicolons and refuses the header. We read both.
+    files["dlmwrite_semicolon.txt"] = files["dlmwrite_tab.txt"]
+    files["header_row.csv"] = files["crlf.txt"]
+    for name, spec in files.items():
+        if name in ("binary.mat", "hdf5.mat", "zip_binary.mat"):
+            with pytest.raises(ValueError, match=r"save\('-v7'"):
+                load(folder / name)
+        elif spec["load_returns"] == "error":
+            with pytest.raises(ValueError, match=name):
+                load(folder / name)
+        elif spec["load_returns"] == "matrix":
+            assert_value(load(folder / name), spec["matrix"])
+        else:
+            assert_variables(load(folder / name), spec["variables"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1.5,-2,3\n4,.25,6e20",
+        "\ufeff1.5;-2;3\r\n4;0.25;6E+20\r\n",
+        "1.5\t-2\t3\r4\t0.25\t6e20\r",
+        "  1.5   -2 3 % one\n\n# two\n4, 0.25,\t6e20\n",
+        "1.5|-2|3\n4|0.25|6e20",
+        "Results of 2024\n\nx1,x2,2nd exam\n1.5,-2,3,\n,,,\n4,0.25,6e20,\n",
+        "Run 7\nheight weight age\n1.5 -2 3;\n4 0.25 6e20;\n",
+        'sep=;\n"a";"b";"c"\n1,5;-2;3\n4;0,25;6e20\n',
+        '"1.5","\N{MINUS SIGN}2","3"\n"4","0.25","6e20"\n',
+        "1.5\t\t-2\t3\n4\t\t0.25\t6e20\n",
+        "Größe,b,c\n1.5,-2,3\n4,0.25,6e20".encode("latin-1"),
+        gzip.compress(b"1.5 -2 3\n4 0.25 6e20\n"),
+    ],
+)
+def test_tables_as_people_save_them(read, content):
+    assert_array_equal(read(content), np.array(TABLE), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "match"),
+    [
+        ("1.5,2.o,3\n4,5,6", "line 1 has '2.o'"),
+        ("x,y\nl,2\n4,5", "line 2 has 'l'"),
+        ("1O\n2\n3", "line 1 has '1O'"),
+        ("1.52.3,4\n1,2,3", "line 1"),
+        ("1,2\n\n3,x", "line 3 has 'x'"),
+        ("1,2,3\n4,,6", "line 2 has an empty field"),
+        (",2,3\n4,5,6", "line 1 has an empty field"),
+        ("1\t2\t3\n4\t\t6", "line 2 has an empty field"),
+        ("1\t\t3\n\t5\t6", "line 2 has an empty field"),
+        ("1,2,3\n4,5,6\n7,8", "line 3 has 2 values"),
+        ("1,2\n#N/A,4", "line 2"),
+        ("1,2\n3,4%", "line 2"),
+        ("1,5 2,5\n3,5 4,5", "decimal commas"),
+        ("1\t2\n3,5\t4,5", "decimal commas"),
+        ('"1,5","2,5"', "decimal commas"),
+        ("1,5\n2,05\n", "decimal commas"),
+        ("1,5\n2\n", "decimal commas"),
+        ("a,b\n1,5,2,5\n3,5,4,5", "decimal commas"),
+        ("1,234;5\n2,000;6", "thousands"),
+        ("1.234,5;5\n2;6", "line 1"),
+        ("1,2\n__import__('os'),3", "line 2"),
+        ("", "no row of numbers"),
+        ("1,2".encode("utf-16"), "UTF-16"),
+        (b"MATLAB 7.3 MAT-file".ljust(600), "-v7"),
+        (gzip.compress(b"1 2\n" * 99)[:-9], "truncated"),
+        (TEXT.replace(b" 3 4.25", b" 3"), "line 7"),
+        (TEXT[: TEXT.index(b"25")], "line 7.*truncated"),
+        (TEXT.replace(b"rows: 2", b"rows: 99999999999", 1), "declares a size"),
+        (TEXT.replace(b"0 0.3 0.1", b"0 1e15 1"), "too large"),
+        (TEXT.replace(b"columns: 2\n1 2 5", b"columns: 99999999999\n1 2 5"), "too large"),
+        (b"# name: c\n# type: cell\n# rows: 1\n# columns: 1\n" * 5000, "nest deeper"),
+        (b"# name: f\n# type: function handle\n@<anonymous>\n@() exit\n", "line 2.*only Octave"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_faults_are_named(read, content, match):
+    with pytest.raises(ValueError, match=match):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "change", [bytes, gzip.compress, lambda text: text.replace(b"\n", b"\r\n")]
+)
+def test_octave_text(read, change):
+    found = read(change(TEXT))
+    assert_array_equal(found["A"], [[1, np.nan], [3, 4.25]])
+    assert found["s"]["t"] == "a\n# b"
+    assert_array_equal(found["s"]["r"], [[0, 0.1, 0.2, 0.3]])
+    assert_array_equal(found["s"]["c"][0, 0], np.array([[1, 2]], "i1"), strict=True)
+    assert_array_equal(found["s"]["c"][0, 1].toarray(), [[0, 5], [0, 0]])
+
+
+def test_doubles_stored_as_bytes_come_back_as_doubles(read):
+    content = bytearray(mat({"y": np.array([[1, 200]], "u1")}))
+    content[144] = 6  # The class, from uint8 to double, as MATLAB writes small whole numbers.
+    assert_array_equal(read(bytes(content))["y"], np.array([[1.0, 200]]), strict=True)
+
+
+def test_huge_or_deep_mat_files(read):
+    cell = np.empty((1, 1), object)
+    cell[0, 0] = 1.0
+    huge = bytearray(mat({"c": cell}))
+    huge[160:168] = struct.pack("=2i", 2**30, 2**30)
+    with pytest.raises(ValueError, match="too large"):
+        read(bytes(huge))
+    deep = {"x": 1.0}
+    for _ in range(60):
+        deep = {"x": deep}
+    with pytest.raises(ValueError, match="nest deeper"):
+        read(mat(deep, do_compression=True))
+
+
+MIXED = {"A": np.array(TABLE), "t": "text", "sp": scipy.sparse.csc_matrix(TABLE), "z": 1j}
+NESTED = MIXED | {"s": {"c": np.array([1.0, "a"], object)}}
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [TEXT, b"t\na;b\n1,5;2\n3;4e1 # c\n", b"1,2\n3, 4\n", mat(NESTED), mat(MIXED, format="4")],
+    ids=["text", "semicolons", "commas", "v5", "v4"],
+)
+def test_fuzz(read, sample):
+    """Any damage gives a value or a ValueError that names the file: no crash, hang or warning."""
+    rng = np.random.default_rng(0)
+    splices = [b"", b"\n", b"#", b"-", b"9" * 12, b"\xff", b"\0", b" ", b",", b"Inf", b"0"]
+    for _ in range(1500):
+        data = bytearray(sample)
+        for at in rng.integers(len(sample) - 3, size=rng.integers(1, 4)):
+            splice = splices[rng.integers(len(splices))] if rng.random() < 0.5 else rng.bytes(1)
+            data[at : at + 1] = splice
+        try:
+            found = read(bytes(data[: rng.integers(len(data))] if rng.random() < 0.1 else data))
+        except ValueError as error:
+            assert str(error).startswith("data.any: ")
+        else:
+            assert isinstance(found, dict) or found.ndim == 2
