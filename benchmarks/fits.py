@@ -106,56 +106,59 @@ def peers(model, X):
         )
 
 
-def _try_peer(name, make_data, model, optimum, pipe):
-    """Send each step's outcome as it comes, so that the parent can cut a slow peer short."""
+def _try_peer(name, data, model, optimum, to_beat, pipe):
+    """Report after each step, so that the parent can cut a hopeless peer short."""
     warnings.simplefilter("ignore")
     model = {m.name: m for m in (linear, logistic, poisson, softmax)}[model]
-    X, y = make_data
+    X, y = data
     make = dict(peers(model, X))[name]
     for tol in TOLERANCES:
-        fitted = make(tol).fit(X, y)
-        theta = np.c_[np.ravel(fitted.intercept_), np.atleast_2d(fitted.coef_)].squeeze()
         pipe.send(None)
+        began = time.perf_counter()
+        fitted = make(tol).fit(X, y)
+        if time.perf_counter() - began > 3 * to_beat + 0.5:
+            break  # A tighter tolerance or another thread count will not make that up.
+        theta = np.c_[np.ravel(fitted.intercept_), np.atleast_2d(fitted.coef_)].squeeze()
         if model.cost_function(theta, X, y, LAM)[0] - optimum <= 1e-6 * abs(optimum):
             times = []
             for threads in (1, None):
+                pipe.send(None)
                 with threadpool_limits(threads):
                     times.append(best_time(lambda tol=tol: make(tol).fit(X, y)))
-                pipe.send(None)
             pipe.send(min(times))
             return
     pipe.send(np.inf)
 
 
-def peer_time(name, data, model, optimum, patience):
-    """Seconds, or inf if it never gets there or any one step outlasts `patience`."""
+def peer_time(name, data, model, optimum, to_beat):
+    """Seconds, or inf if it never gets there or is far slower than `to_beat`."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_try_peer, args=(name, data, model.name, optimum, sender))
+    arguments = (name, data, model.name, optimum, to_beat, sender)
+    process = context.Process(target=_try_peer, args=arguments)
     process.start()
-    seconds, wait = None, patience + 5
+    seconds = receiver.recv()
     while seconds is None:
-        seconds = receiver.recv() if receiver.poll(wait) else np.inf
-        wait = patience
+        seconds = receiver.recv() if receiver.poll(5 * to_beat + 3) else np.inf
     process.kill()
     process.join()
     return seconds
 
 
-def main(only=""):
+def main(*only):
     table("Case", "costfn", "Passes", "Fastest peer", "Peer's time", "Speed-up")
     ratios = []
     for name, model, make_data in cases():
-        if only not in name:
+        if only and not any(word in name for word in only):
             continue
         X, y = data = make_data()
         optimum = model.fit(X, y, LAM, tol=1e-14).result.fun
         result = model.fit(X, y, LAM).result
         assert result.success and result.fun - optimum <= 1e-7 * abs(optimum)
         ours = best_time(lambda model=model, data=data: model.fit(*data, LAM), budget=2)
-        fastest, seconds = "none", 40 * ours + 2
+        fastest, seconds = "none", 30 * ours
         for peer, _ in peers(model, X):
-            taken = peer_time(peer, data, model, optimum, 3 * seconds + 3)
+            taken = peer_time(peer, data, model, optimum, seconds)
             fastest, seconds = (peer, taken) if taken < seconds else (fastest, seconds)
         time.sleep(0.5)
         ratios.append(seconds / ours)

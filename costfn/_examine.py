@@ -29,8 +29,7 @@ def examine(run: Run, basis: Array | None = None, scale: Array | None = None) ->
             return model
         run.hess = None  # Good enough to steer by, perhaps, but not to judge by.
     if not affords_dense(run):
-        trusted = None if run.hints.verify else run.hints.x_scale
-        return krylov_model(run, equilibrate(run, run.point, scale) if trusted is None else trusted)
+        return krylov_model(run, equilibrate(run, run.point, scale))
     if run.objective.box:
         basis = None
     model = measured_model(run, basis)

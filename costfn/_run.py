@@ -32,6 +32,7 @@ class Hints:
     min_curvature: Array | None = None
     hess_cost: float = 1.0
     verify: bool = True
+    polish: bool = True
     keep_iterates: bool = False
 
 

@@ -34,7 +34,7 @@ def judge(run: Run, model: Model) -> Verdict:
     near = run.relative_size(model.step) <= math.sqrt(run.tol)
     if (doubtful or not near) and fades_away(run, point, run.objective.x0):
         return Verdict(Status.no_minimum, point)
-    if not run.hints.verify and _small_enough(run, point, model.gap) and _is_short(run, model.step):
+    if not run.hints.polish and _small_enough(run, point, model.gap) and _is_short(run, model.step):
         verdict = Verdict(Status.converged, point)
     else:
         verdict = _confirm(run, model)

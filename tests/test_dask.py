@@ -73,7 +73,7 @@ def test_same_answer_as_in_memory(model, y, layout):
     fit = model.fit(*data, 1, **limit)
     assert fit.result.status == expected.result.status
     assert_allclose(fit.result.fun, expected.result.fun, rtol=1e-8)
-    theta = expected.theta + 1e-3
+    theta = 1.01 * expected.theta
     for found, wanted in zip(
         model.cost_function(theta, *data, 2), model.cost_function(theta, X, y, 2)
     ):

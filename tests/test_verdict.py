@@ -220,4 +220,4 @@ def test_tol(method):
     )
     assert loose.success and loose.fun - 1 <= 1e-3 * 1.3**4
     assert tight.success and tight.fun - 1 <= 1e-14 * 1.3**4
-    assert loose.nfev <= tight.nfev
+    assert loose.nit <= tight.nit

@@ -29,7 +29,7 @@ def check_lam(lam: Any) -> float:
 
 def check_finite(rows: Rows, J: float, grad: Array) -> None:
     """Scan the data only once a result shows that something is wrong."""
-    if not math.isfinite(J + grad.sum()):
+    if not (math.isfinite(J) and np.isfinite(grad).all()):
         rows.require_finite()
 
 

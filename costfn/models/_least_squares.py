@@ -25,7 +25,9 @@ def solve_normal(loss: Loss, rows: Rows, stats: Moments, lam: float) -> Array:
     gram[np.diag_indices(n)] += lam / length**2
     factor, failed = lapack.dpotrf(gram)
     rcond = 0.0 if failed else lapack.dpocon(factor, abs(gram).sum(axis=0).max())[0]
-    if rcond < 1e-9:
+    # Columns a little off zero are not shifted before squaring, which costs digits too.
+    rcond /= 1 + min(float(np.max(rows.m * (mean / length) ** 2)), 1e3)
+    if rcond < 1e-11:
         return _solve_by_qr(rows, stats, lam, length)
 
     def solve(right_side: Array) -> Array:

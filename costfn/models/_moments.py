@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from costfn._inputs import Array
-from costfn.models._rows import Rows, transposed
+from costfn.models._rows import Rows, column_sums
 
 
 class Moments(NamedTuple):
@@ -53,11 +53,11 @@ def _block_moments(full: bool, X: Any, y: Array) -> Moments:
         if (abs(head[0]) > 8 * np.ptp(head, axis=0)).any():
             shift[:n] = head[0]
             X = X - shift[:n]
-    sums = np.append(transposed(X) @ np.ones(m), y.sum())
+    sums = np.append(column_sums(np.ones(m), X), y.sum())
     if full:
         scatter = np.empty((n + 1, n + 1))
         scatter[:n, :n] = (X.T @ X).toarray() if sparse else X.T @ X
-        scatter[n] = scatter[:, n] = np.append(transposed(X) @ y, y @ y)
+        scatter[n] = scatter[:, n] = np.append(column_sums(y, X), y @ y)
         scatter -= np.outer(sums, sums / m)
     else:
         squares = _squared(X) @ np.ones(m) if sparse else np.einsum("ij,ij->j", X, X)

@@ -52,6 +52,16 @@ def _score_squares(directions: Array, X: Any, y: Any) -> tuple[Array]:
     return ((scores(directions, X) ** 2).sum(axis=0),)
 
 
+def looks_uncorrelated(stats: Moments) -> bool:
+    """Whether many columns' correlations are only sampling noise, which would mislead a step."""
+    n = len(stats.mean) - 1
+    return n >= 100 and np.sum(correlation(stats, 0.0) ** 2) - n < 1.2 * n * n / stats.m
+
+
+def _block_curvature(family: Family, theta: Array, X: Any, y: Array) -> tuple[float]:
+    return (family.curvature(scores(theta, X), y).sum(),)
+
+
 def _block_both(family: Family, theta: Array, mean: Array, stride: int, X: Any, y: Array) -> Any:
     hessian = block_hessian(family.curvature, theta, mean, X[::stride], y[::stride])
     return *block_cost(family.loss, theta, X, y), *hessian, len(y[::stride])
@@ -85,11 +95,18 @@ class NewtonProblem:
             self.stride = min(max(rows.m // (2000 * size), 1), 13)
         self.passes = 0
         self.constant: Array | None = None  # The mean Hessian, if it does not depend on theta.
+        self.diagonal_turns = 0.0  # How many more requests get just the diagonal, to steer by.
         self._latest: tuple[Array, Array] | None = None
 
     @property
     def hess_cost(self) -> float:
-        return 1.0 if self.rows.remote else 2.0 if self.sample else self.exact_cost / 2
+        return (
+            1.0
+            if self.rows.remote
+            else 2.0 + self.exact_cost / 8
+            if self.sample
+            else self.exact_cost / 2
+        )
 
     def cost(self, theta: Array) -> tuple[float, Array]:
         self.passes += 1
@@ -107,6 +124,11 @@ class NewtonProblem:
 
     def hess(self, u: Array) -> Array:
         theta = self.coordinates.theta(u)
+        if self.diagonal_turns > 0:
+            self.diagonal_turns -= 1
+            rows = self.sample or self.rows
+            (total,) = rows.reduce(partial(_block_curvature, self.family, theta))
+            return np.eye(u.size) * (total / rows.m)
         H = self._in_u(self._mean_hessian(theta))
         if (self.sample or self.stride > 1) and is_singular(H):
             self.sample, self.stride, self._latest = None, 1, None

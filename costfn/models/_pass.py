@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from costfn._inputs import Array
-from costfn.models._rows import Rows, transposed
+from costfn.models._rows import Rows, column_sums
 
 Loss = Callable[[Array, Array], tuple[Any, Array]]
 Curvature = Callable[[Array, Array], Array]
@@ -43,10 +43,11 @@ def scores(theta: Array, X: Any) -> Array:
 
 def pull_back(slope: Array, X: Any, width: int) -> Array:
     """The gradient, `width` wide, of a sum whose slopes with respect to the scores are given."""
-    grad: Array = slope.T @ X if isinstance(X, np.ndarray) else (transposed(X) @ slope).T
-    if X.shape[1] == width:
-        return grad
-    return np.concatenate([slope.sum(axis=0)[..., None], grad], axis=-1)
+    grad = np.empty((*slope.shape[1:], width))
+    if X.shape[1] < width:
+        grad[..., 0] = slope.sum(axis=0)
+    grad[..., width - X.shape[1] :] = column_sums(slope, X)
+    return grad
 
 
 def block_cost(loss: Loss, theta: Array, X: Any, y: Array) -> tuple[float, Array]:

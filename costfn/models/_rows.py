@@ -148,8 +148,12 @@ def _compressed(
     return view
 
 
-def transposed(X: Any) -> Any:
-    return getattr(X, "transposed_view", None) if hasattr(X, "transposed_view") else X.T
+def column_sums(weights: Array, X: Any) -> Any:
+    """weights.T @ X, for a block."""
+    if not isinstance(X, np.ndarray):
+        return (X.transposed_view if hasattr(X, "transposed_view") else X.T).dot(weights).T
+    # For a short result @ keeps the GIL. np.dot frees it, but would copy a strided X.
+    return np.dot(weights.T, X) if X.flags.forc else weights.T @ X
 
 
 class LocalRows:

@@ -22,6 +22,7 @@ from costfn.models._newton import (
     NewtonProblem,
     correlation,
     is_singular,
+    looks_uncorrelated,
     redundancies,
     unit_coordinates,
 )
@@ -30,7 +31,7 @@ from costfn.models._rows import LocalRows, Rows
 
 NEWTON_UP_TO = 1000  # Parameters, for dense X.
 SPARSE_NEWTON_UP_TO = 100
-SMALL_DATA = 300_000  # Entries of X. Below this, checking and polishing cost next to nothing.
+SMALL_DATA = 300_000  # Entries of X. Below this, polishing theta costs next to nothing.
 SAMPLE_SHARE = 14
 
 
@@ -105,8 +106,11 @@ def _feature_moments(rows: Rows, features: int | None, *, full: bool) -> Moments
 def _cold_start(task: Task, stats: Moments) -> Array:
     theta = task.zeros(len(stats.mean) - 1)
     if task.family.intercept:
+        # A sample can miss a rare class altogether.
+        y = getattr(task.rows, "y", None) if stats.m < task.rows.m else None
         with np.errstate(all="ignore"):
-            theta[0] = np.nan_to_num(task.family.intercept(stats.mean[-1]), posinf=0, neginf=0)
+            best = task.family.intercept(stats.mean[-1] if y is None else y.mean())
+        theta[0] = best if math.isfinite(best) else 0.0
     return theta
 
 
@@ -146,31 +150,37 @@ def _by_newton(
     elif theta0 is not None or sample:
         few = Task(task.family, sample or rows, lam * (sample or rows).m / rows.m, task.classes)
         if sample and theta0 is None:
-            theta0 = _sample_optimum(few, coordinates, cold)
+            diagonal = task.family.convex and task.classes == 1 and looks_uncorrelated(stats)
+            problem.diagonal_turns = diagonal
+            theta0 = _sample_optimum(few, coordinates, cold, diagonal)
         if 0 < (J := abs(few.cost(cold)[0])) < math.inf:
             options["cost_scale"] = J
     start = cold if theta0 is None else theta0
     options["hess_cost"] = problem.hess_cost
-    options["verify"] = rows.m * rows.n < SMALL_DATA and not rows.remote
-    options["verify"] |= not task.family.convex and not _slope_is_right(task, sample, start)
+    options["verify"] = not task.family.convex and not _slope_is_right(task, sample, start)
+    options["polish"] = options["verify"] or (rows.m * rows.n < SMALL_DATA and not rows.remote)
     return minimize_in(coordinates, problem.cost, start, options, keywords | {"hess": problem.hess})
 
 
-def _sample_optimum(task: Task, coordinates: Coordinates, start: Array) -> Array:
+def _sample_optimum(task: Task, coordinates: Coordinates, start: Array, diagonal: bool) -> Array:
     """A rough fit of the sample, itself started from a smaller one. `start` if there is none."""
     if sample := _draw_sample(task):
         lam = task.lam * sample.m / task.rows.m
-        start = _sample_optimum(Task(task.family, sample, lam, task.classes), coordinates, start)
+        start = _sample_optimum(
+            Task(task.family, sample, lam, task.classes), coordinates, start, diagonal
+        )
     problem = NewtonProblem(task.family, task.rows, task.lam, coordinates, task.classes, sample)
+    problem.diagonal_turns = math.inf if diagonal else 0
     # A sample's optimum is about this far from the data's, so more accuracy would be wasted.
     J = abs(task.cost(start)[0])
     options = {
         "verify": False,
+        "polish": False,
         "x_scale": 1.0,
         "hess_cost": problem.exact_cost,
         "cost_scale": J or None,
     }
-    keywords = {"hess": problem.hess, "tol": start.size / task.rows.m / 30, "max_evals": 40}
+    keywords = {"hess": problem.hess, "tol": start.size / task.rows.m / 30, "max_evals": 15}
     with quietly():
         result = minimize_in(
             coordinates, problem.cost, start, options, keywords | {"progress": False}

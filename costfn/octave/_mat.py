@@ -96,27 +96,31 @@ def _vetted5(data: bytes, allowance: Allowance) -> bytes:
     view, position, total = memoryview(data), 128, 0
     while position < len(data):
         kind, size = struct.unpack_from(f"{order}2I", data, position)
-        variable: Any = view[position : position + 8 + size]
-        if len(variable) < 8 + size:
+        if position + 8 + size > len(data) + 64:
             raise _damaged(f"the variable at byte {position} declares a size that is not there")
-        position += 8 + size
-        if kind == _COMPRESSED:
-            declared = struct.unpack(
-                f"{order}2I", zlib.decompressobj().decompress(variable[8:], 8)
-            )[1]
-            if (total := total + declared) > MAX_BYTES:
-                raise too_large()
-            stream = zlib.decompressobj()
-            variable = memoryview(stream.decompress(variable[8:], declared + 16))
-            if not stream.eof:
-                raise _damaged("compressed data ends early")
-        kind, size = struct.unpack_from(f"{order}2I", variable)
+        variable, compressed = view[position:], kind == _COMPRESSED
+        if compressed:
+            variable = _inflated(variable[8 : 8 + size], order, MAX_BYTES - total)
+            kind = struct.unpack_from(f"{order}I", variable)[0]
         if kind != _MATRIX:
             raise _damaged(f"an element of type {kind} stands where a variable should")
-        _vet_matrix(variable[8:], order, 0, allowance)
-        # Octave can miscount a variable's bytes, and SciPy would then lose its place.
-        pieces += [struct.pack(f"{order}2I", kind, len(variable) - 8), variable[8:]]
+        # Octave miscounts the bytes of some variables, so go by what is really there.
+        used = _vet_matrix(variable[8:], order, 0, allowance)
+        body = variable[8 : 8 + used]
+        pieces += [struct.pack(f"{order}2I", kind, used), body, bytes(used - len(body))]
+        position, total = position + 8 + (size if compressed else used), total + used
     return b"".join(pieces)
+
+
+def _inflated(packed: memoryview, order: str, limit: int) -> memoryview:
+    declared = struct.unpack(f"{order}2I", zlib.decompressobj().decompress(packed[:4096], 8))[1]
+    if declared > limit:
+        raise too_large()
+    stream = zlib.decompressobj()
+    variable = stream.decompress(packed, declared + 64)
+    if not stream.eof:
+        raise _damaged("compressed data ends early")
+    return memoryview(variable)
 
 
 def _element(body: memoryview, position: int, order: str) -> tuple[int, memoryview, int]:

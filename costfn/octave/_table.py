@@ -59,7 +59,7 @@ def _fields(line: str) -> list[str]:
     for mark in ";|":
         if mark in line:
             return [field.strip() for field in line.split(mark)]
-    return _MIXED_SEPARATORS.split(line.strip()) if "," in line else line.split()
+    return _MIXED_SEPARATORS.split(line.strip()) if "," in line else line.split() or [""]
 
 
 def _is_number(field: str) -> bool:
