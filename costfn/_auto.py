@@ -12,7 +12,6 @@ from costfn._examine import ALWAYS_DENSE, SOMETIMES_DENSE
 from costfn._inputs import Array
 from costfn._krylov import equilibrate
 from costfn._probes import Model
-from costfn._result import Status, Stop
 from costfn._run import Run
 from costfn._scipy_methods import scipy_stage
 

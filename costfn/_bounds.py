@@ -20,10 +20,9 @@ class Box(NamedTuple):
 
     def blocks(self, x: Array, direction: Array) -> Array:
         """Which entries sit on a bound that `direction` would cross."""
-        blocked: Array = ((x <= self.lower) & (direction < 0)) | (
-            (x >= self.upper) & (direction > 0)
-        )
-        return blocked | (self.lower == self.upper)
+        below, above = (x <= self.lower) & (direction < 0), (x >= self.upper) & (direction > 0)
+        blocked: Array = below | above | (self.lower == self.upper)
+        return blocked
 
     def reach(self, x: Array, direction: Array) -> float:
         """The largest t for which x + t * direction is inside."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from costfn._contenders import DEFAULT_METHODS, Contender, parse_contenders, run_contender
+from costfn._driver import RESCUED
 from costfn._hessian import DENSE_LIMIT
 from costfn._inputs import CostFunction, positive_number
 from costfn._methods import check_suitable, resolve_method
@@ -138,7 +139,7 @@ def compare_on(
 ) -> Comparison:
     accuracy = positive_number(accuracy, "accuracy")
     objective = Objective(problem.cost_function, problem.theta0, problem.args, problem.bounds)
-    n, notes = objective.x0.size, []
+    n, notes = objective.x0.size, list[str]()
     if methods is None:
         methods, notes = _suitable_defaults(n, objective.box is not None)
     contenders = parse_contenders(methods, n)
@@ -232,7 +233,7 @@ def _remarks(rows: list[Row], allowed_gap: float) -> list[str]:
             notes.append(f"{row.method} raised {row.error}")
             continue
         at_limit = result.status in (Status.max_evals, Status.max_iter, Status.max_time)
-        if not at_limit and (not result.success or "stuck" in result.message):
+        if not at_limit and (not result.success or RESCUED in result.message):
             notes.append(f"{row.method}: {result.message}")
         if result.success:
             minima.append((row, result))

@@ -75,7 +75,7 @@ def run_contender(
 
 
 def _run_plain(problem: Problem, keywords: dict[str, Any]) -> tuple[Result, float]:
-    """SciPy as it comes: its own stopping rule and no guard. We only count, and judge afterwards."""
+    """SciPy as it comes: its own stopping rule and no guard. We count, and judge afterwards."""
     budgets = (keywords.get(name) or math.inf for name in ("max_evals", "max_time"))
     objective = Objective(
         problem.cost_function, problem.theta0, problem.args, problem.bounds, *budgets

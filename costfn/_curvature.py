@@ -1,14 +1,13 @@
 """The dense quadratic model: a whole Hessian, with an error bar on each eigenvalue."""
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from costfn._bfgs import respect_bounds
-from costfn._inputs import EPS, Array, CostFunction
-from costfn._objective import Objective, Point
+from costfn._inputs import EPS, Array
+from costfn._objective import Point
 from costfn._probes import Model, disagree, is_candidate, probe
 from costfn._run import Run
 
@@ -110,7 +109,7 @@ def _strengths(A: Array) -> Array:
     size = np.minimum(abs(A), abs(A.T))
     largest = size.max(axis=1)
     strength: Array = np.max(size * (size / np.where(largest > 0, largest, np.inf)), axis=1)
-    return np.maximum(strength, size.diagonal())
+    return np.asarray(np.maximum(strength, size.diagonal()))
 
 
 def _analyse(run: Run, basis: Array, A: Array, error: Array | None, strength: Array) -> Model:

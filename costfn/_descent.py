@@ -23,7 +23,7 @@ def fixed_steps(run: Run, alpha: float, settled: Callable[[], bool]) -> None:
             if stop.status is Status.no_minimum or stop.status is Status.max_iter:
                 _check_divergence(run, alpha, final=True)
             raise
-        if run.costs[-2] < point.J:
+        if point.J > run.costs[-2]:
             _check_divergence(run, alpha, final=False)
         elif settled():
             return

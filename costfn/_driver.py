@@ -28,6 +28,7 @@ from costfn._verdict import fades_away, judge
 Stage = Callable[[Model | None, float], dict[str, Array] | None]
 
 _MESSAGES = {Status.no_minimum: ASYMPTOTE, Status.stalled: PLATEAU, Status.saddle: SADDLE}
+RESCUED = "The method got stuck on the way; Newton steps to free it"
 IDLE_STAGES = 3
 
 
@@ -158,7 +159,7 @@ def _pass_verdict(run: Run, learnt: dict[str, Array]) -> Model:
 def converged(run: Run) -> Stop:
     message = f"Found a local minimum (tol={run.tol:g})."
     if run.newton_steps:
-        message += f" The method got stuck on the way; Newton steps to free it: {run.newton_steps}."
+        message += f" {RESCUED}: {run.newton_steps}."
     return Stop(Status.converged, message)
 
 

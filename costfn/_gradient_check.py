@@ -169,7 +169,7 @@ def _nearby(objective: Objective, point: Point, lengths: Array, rng: np.random.G
         trial = objective.at(
             point.x + (objective.box.inward(point.x, moved) if objective.box else moved)
         )
-        if math.inf > trial.J:
+        if trial.J < math.inf:
             return trial
     return point
 

@@ -43,9 +43,10 @@ def equilibrate(run: Run, point: Point, scale: Array | None = None) -> Array:
         rows[~alive] = np.median(rows[alive])
         scale = scale / np.sqrt(rows)
         h = _probe_length(run, point, scale) / math.sqrt(run.n)
-        if rows.max() < 30 * np.median(rows) and np.quantile(rows, 0.1) * 30 > rows.max() / 3:
-            if np.mean(rows < np.median(rows) / 300) < 1e-4:
-                break
+        middle, largest = np.median(rows), rows.max()
+        even = largest < 30 * middle and largest < 90 * np.quantile(rows, 0.1)
+        if even and np.mean(rows < middle / 300) < 1e-4:
+            break
     # Differences of a few times are mostly estimation noise, and do not trouble a solver.
     middle = float(np.median(scale))
     spread = np.log(scale / middle)
@@ -87,7 +88,7 @@ def krylov_model(run: Run, scale: Array, H: Any = None) -> Model:
         trial = probe(objective, point, length * scale * u)
         model.mismatch = model.mismatch or probe_disagrees(run, point, trial)
         turned = (trial.x - point.x).dot(scale * u) < 0
-        return scale * (trial.grad - point.grad) / (-length if turned else length)
+        return np.asarray(scale * (trial.grad - point.grad) / (-length if turned else length))
 
     noise = objective.noise(point.J)
     enough = max(run.tol * run.fall(point.J), noise)

@@ -28,14 +28,14 @@ def line_search(
         # The nudge lands exactly on the bound, since the objective clips.
         x = start.x + (t * (1 + 1e-12) if t == reach else t) * direction
         J = objective.value(x)
-        fell = start.J + 1e-4 * t * slope0 >= J and J_low > J
+        fell = J <= start.J + 1e-4 * t * slope0 and J < J_low
         # Where the fall is below the noise, only the slope can tell (Hager and Zhang).
         unresolved = abs(J - start.J) <= noise and -t * slope0 <= 4 * noise
         slope = math.nan
         if fell or unresolved or not objective.differences:
             point = objective.at(x)
             J, slope = point.J, float(point.grad.dot(direction))
-        if math.inf > J and (fell or (unresolved and slope < -slope0)):
+        if J < math.inf and (fell or (unresolved and slope < -slope0)):
             if fell or t == reach or slope >= c2 * slope0:
                 found = (point, t)
             if slope >= c2 * slope0 or t == reach:

@@ -96,7 +96,7 @@ def solve(run: Run, method: MethodSpec, options: dict[str, Any]) -> NoReturn:
             H, run.hess = call_hess(run, x), judged_by
             return H
         point = run.objective.at(x)
-        return difference_hessian(run, point) if math.inf > point.J else np.eye(run.n)
+        return difference_hessian(run, point) if point.J < math.inf else np.eye(run.n)
 
     def stage(model: Model | None, tighten: float) -> dict[str, Array] | None:
         settled = settled_test(run, tighten, window)

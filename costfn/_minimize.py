@@ -137,7 +137,7 @@ def _conduct(
         warn(message, ConvergenceWarning)
     return Result(
         x=point.x.reshape(objective.shape).copy(),
-        fun=point.J if math.inf > point.J else objective.first_cost,
+        fun=point.J if point.J < math.inf else objective.first_cost,
         jac=point.grad.reshape(objective.shape).copy(),
         status=stop.status,
         message=message,
@@ -153,9 +153,9 @@ def _until_stopped(run: Run, solver: Callable[[], None]) -> Stop:
     objective = run.objective
     try:
         J = objective.value(objective.x0)
-        run.log(run.point._replace(J=J if math.inf > J else objective.first_cost))
+        run.log(run.point._replace(J=J if J < math.inf else objective.first_cost))
         start = objective.at(objective.x0)
-        if math.inf == start.J:
+        if start.J == math.inf:
             run.point = start
             return not_finite_at_start(objective)
         run.amend(start)

@@ -145,10 +145,10 @@ class Objective:
             self.first_cost = J
         if not (math.isfinite(J) and (grad is None or _all_finite(grad))):
             self.last_non_finite_call = self.nfev
-            self.saw_minus_inf |= -math.inf == J
+            self.saw_minus_inf |= J == -math.inf
             J = math.inf
         point = Point(x, J, self.unknown_grad if grad is None else grad)
-        if self.best.J > J:
+        if J < self.best.J:
             self.best = point
             self.records.append((self.nfev, time.perf_counter() - self.started, J))
         self._cached = (key, point)
@@ -212,7 +212,7 @@ class Objective:
         if self.differences or (grad is None and not math.isfinite(J)):
             return J, None
         if type(grad) is not np.ndarray or grad.dtype != np.float64:
-            if np.iscomplexobj(grad) and math.isnan(J):
+            if math.isnan(J) and np.asarray(grad).dtype.kind == "c":
                 return J, None
             grad = real_array(grad, "The gradient from cost_function")
         if grad.shape != self.shape:

@@ -43,7 +43,7 @@ def probe(objective: Objective, point: Point, step: Array) -> Point:
         step = objective.box.inward(point.x, step)
     for factor in (1.0, -1.0, 1e-3, -1e-3):
         trial = objective.at(point.x + factor * step)
-        if math.inf > trial.J and (not objective.box or (trial.x != point.x).any()):
+        if trial.J < math.inf and (not objective.box or (trial.x != point.x).any()):
             return trial
     return point
 

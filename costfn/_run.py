@@ -104,7 +104,7 @@ class Run:
         np.maximum(self.sizes, abs(point.x), out=self.sizes)
         if self.callback:
             self._call_back(self.callback, point)
-        ran_off = math.sqrt(point.x.dot(point.x)) > self._far and self.costs[0] > point.J
+        ran_off = math.sqrt(point.x.dot(point.x)) > self._far and point.J < self.costs[0]
         if ran_off or point.J < -1e200:
             raise Stop(Status.no_minimum, UNBOUNDED)
         self.check_iterations()

@@ -106,11 +106,11 @@ def scipy_stage(
 
     def fun(u: Array) -> float:
         J = objective.value(theta(u))
-        return (J if math.inf > J else wall) / cost_unit
+        return (J if J < math.inf else wall) / cost_unit
 
     def jac(u: Array) -> Array:
         point = objective.at(theta(u))
-        if math.inf == point.J:
+        if point.J == math.inf:
             return np.zeros(run.n)
         latest[0] = point
         return point.grad.copy() if scale is None else point.grad * (scale / cost_unit)
@@ -120,7 +120,7 @@ def scipy_stage(
         point = _recall(x, latest[0], objective.best, run.point)
         if point is None:
             point = objective.at(x) if traits.gradient else objective.best
-        if math.inf > point.J:
+        if point.J < math.inf:
             run.accept(point)
         if settled():
             raise _Pause

@@ -40,10 +40,28 @@ def judge(run: Run, model: Model) -> Verdict:
         verdict = _confirm(run, model)
     if doubtful and verdict.status is not Status.no_minimum:
         verdict = _walk_doubtful(run, model, verdict.point) or verdict
-    unsure = doubtful or not _is_short(run, model.step)
-    if verdict.status is Status.converged and unsure and _ran_off(run):
-        return Verdict(Status.no_minimum, verdict.point)
+    if verdict.status is Status.converged:
+        unsure = doubtful or not _is_short(run, model.step)
+        if (unsure and _ran_off(run)) or _some_fade_away(run, model, verdict.point):
+            return Verdict(Status.no_minimum, verdict.point)
     return verdict
+
+
+def _some_fade_away(run: Run, model: Model, point: Point) -> bool:
+    """Whether a few parameters head for infinity while the rest have settled.
+
+    Their share of J may be too small to see, but their Newton steps stay long.
+    """
+    # At large n, the solve may end before it reaches them.
+    steps = [model.step] if model.scale is None else [model.step, -(model.scale**2) * point.grad]
+    for step in steps:
+        if not _is_short(run, step):
+            shares = abs(step) / run.lengths()
+            for least in (0.1, 1.0):
+                ray = np.where(shares >= least * shares.max(), step, 0) / shares.max()
+                if fades_away(run, point, point.x - ray):
+                    return True
+    return False
 
 
 def _ran_off(run: Run) -> bool:
@@ -90,7 +108,7 @@ def _confirm(run: Run, model: Model) -> Verdict:
         else:
             new_step, new_gap = newton(run, model.T, trial)
         slack = max(objective.noise(point.J), run.target(point.J, gap), 100 * model.rounding_gap)
-        if not (point.J + slack >= trial.J and new_gap < gap / 2):
+        if not (trial.J <= point.J + slack and new_gap < gap / 2):
             # Only noise excuses this. At a kink the gradient stays large however close we get.
             excused = negligible or gap <= 100 * model.rounding_gap
             return Verdict(Status.converged if excused else None, point)
@@ -121,7 +139,7 @@ def _follow_slow_fall(run: Run, start: Point, best: Point, gap: float) -> Verdic
         trial = objective.at(x)
         slope = float(trial.grad.dot(step))
         slack = objective.noise(best.J) + 1e-3 * min(gap, abs(best.J))
-        if not np.array_equal(trial.x, x) or best.J + slack < trial.J:
+        if not np.array_equal(trial.x, x) or trial.J > best.J + slack:
             break
         if slope > -1e-3 * first_slope:
             break
@@ -219,11 +237,11 @@ def _walk(run: Run, point: Point, direction: Array) -> tuple[Point | None, list[
         for t in (1e-5, 1e-3, 0.03, 0.2, 0.5, 0.8, 0.95, 0.99, 3.0, *30.0 ** np.arange(1, 24)):
             x = point.x + t * side
             J = objective.value(x)
-            if best_J + clear < J:
+            if J > best_J + clear:
                 rises.append(x)
                 break
-            falling = best_J - clear > J
-            if best_J > J:
+            falling = J < best_J - clear
+            if J < best_J:
                 best_x, best_J = x, J
             if t >= 30 and not falling:
                 break

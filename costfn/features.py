@@ -76,7 +76,7 @@ def normalize(X: Any) -> Normalized:
     # The mean of equal values is rounded, so a constant column's sigma need not be exactly 0.
     constant = sigma <= 1e-9 * abs(mu)
     if constant.any():
-        constant &= (X[0] == X).all(axis=0)
+        constant &= (X == X[0]).all(axis=0)
         np.copyto(scaled, X, where=constant)
     mu, sigma = np.where(constant, 0.0, mu), np.where(constant, 1.0, sigma)
     scaled /= sigma

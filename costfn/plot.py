@@ -171,7 +171,7 @@ def decision_boundary(
     ax = _axes(ax, *names)
     for k, label in enumerate(np.unique(y)):
         shown = f"{label:g}" if isinstance(label, float) else label
-        style = {"color": _COLOURS[k % len(_COLOURS)], "marker": _MARKERS[k % 10]}
+        style: dict[str, Any] = {"color": _COLOURS[k % len(_COLOURS)], "marker": _MARKERS[k % 10]}
         ax.plot(
             *X[y == label].T, linestyle="", markersize=4, label=_literal(f"y = {shown}"), **style
         )

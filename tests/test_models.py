@@ -131,7 +131,7 @@ def test_X_is_never_copied_whole(form, tmp_path):
 
 
 def hard_data(kind, m):
-    X, z, y = sample(m, 6)
+    X, _, y = sample(m, 6)
     if kind == "sorted":
         X, y = X[np.argsort(y)], np.sort(y)
     elif kind == "rare class":
@@ -185,6 +185,18 @@ def test_an_intercept_without_a_minimum(n):
     for model in (logistic, poisson):
         with pytest.warns(ConvergenceWarning):
             assert model.fit(X, np.zeros(40), 1).result.status == "no_minimum"
+
+
+@pytest.mark.parametrize("n", [20, 300, 3000])
+def test_one_separating_word(n):
+    rng = np.random.default_rng(n)
+    m = 100 * n
+    words = rng.integers(1, n, (m, 3))
+    words[0, 0] = 0
+    X = scipy.sparse.csr_array((np.ones(3 * m), words.ravel(), np.arange(m + 1) * 3))
+    y = rng.random(m) < 0.5
+    with pytest.warns(ConvergenceWarning, match="lam > 0"):
+        assert logistic.fit(X, y).result.status == "no_minimum"
 
 
 def test_thread_count_changes_nothing_and_limits_hold():

@@ -80,6 +80,19 @@ def test_no_minimum(method, cost, start):
     fails("no_minimum", "no minimum", cost, start, method=method)
 
 
+@pytest.mark.parametrize("method", ["auto", "L-BFGS", "CG"])
+@pytest.mark.parametrize("n", [5, 2000, 30_000])
+@pytest.mark.parametrize("constant", [0, 3])
+def test_one_parameter_among_many_runs_off(method, n, constant):
+    weights = np.geomspace(1, 100, n - 1)
+
+    def cost(theta):
+        tail, rest = np.exp(-theta[0]), theta[1:] - 1
+        return constant + tail + weights @ rest**2 / 2, np.r_[-tail, weights * rest]
+
+    fails("no_minimum", "no minimum", cost, np.zeros(n), method=method)
+
+
 def test_a_valley_to_infinity_is_not_a_minimum():
     with warnings.catch_warnings(action="ignore"):
         result = minimize(problems.get("beale").cost_function, [10.0, 10.0])

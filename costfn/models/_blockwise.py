@@ -65,9 +65,9 @@ def _check_form(function: CostFunction, theta: Array, X: Any, y: Array) -> tuple
     for together, a, b in zip(whole, first, rest):
         if np.max(abs(together - a - b)) > 1e-5 * np.max(abs(a) + abs(b)):
             raise ValueError(
-                f"cost_function does not split over rows: on {len(y)} rows m * J is {whole[0]:.8g}, "
-                f"but its two parts give {first[0] + rest[0]:.8g} (the gradients are compared "
-                "too). blockwise expects J = (sum of a loss per row + penalty) / m. Divide both "
-                "terms by len(y), and normalize or centre X outside the function."
+                f"cost_function does not split over rows: on {len(y)} rows m * J is "
+                f"{whole[0]:.8g}, but its two parts give {first[0] + rest[0]:.8g} (the gradients "
+                "are compared too). blockwise expects J = (sum of a loss per row + penalty) / m. "
+                "Divide both terms by len(y), and normalize or centre X outside the function."
             )
     return ()

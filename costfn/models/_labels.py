@@ -75,9 +75,9 @@ def _infer(found: Array, count: int | None) -> Array:
         )
     if found.dtype.kind in "biuf":
         from_zero = found[0] >= 0 and found[-1] < count
-        from_one = found[0] >= 1 and found[-1] <= count
+        from_one = int(found[0] >= 1 and found[-1] <= count)
         if from_zero != from_one:
-            return (np.arange(count) + from_one).astype(np.result_type(found, np.uint8))
+            return np.arange(from_one, count + from_one, dtype=np.result_type(found, np.uint8))
     raise ValueError(
         f"y holds only {_shown(found)}, so it is ambiguous which of the {count} classes is which. "
         f"Pass classes=, such as classes=range({count}) or classes=range(1, {count + 1})."
@@ -91,7 +91,7 @@ def _numbers(classes: Array, y: Array) -> Array:
     if classes.dtype.kind in "iuf" and np.array_equal(
         classes, np.arange(len(classes)) + classes[0]
     ):
-        return (y - classes[0]).astype(np.intp)
+        return np.asarray(y - classes[0], dtype=np.intp)
     order = np.argsort(classes)
     return order[np.searchsorted(classes, y, sorter=order)]
 

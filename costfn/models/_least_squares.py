@@ -46,11 +46,11 @@ def _triangle(stats: Moments, X: Any, y: Array) -> Array:
     X = X.toarray() if scipy.sparse.issparse(X) else X
     A = np.c_[X[:, X.shape[1] - len(stats.mean) + 1 :], y] - stats.mean
     A[:, stats.variance == 0] = 0
-    return np.linalg.qr(A, "r")
+    return np.asarray(np.linalg.qr(A, "r"))
 
 
 def _stack(top: Array, bottom: Array) -> Array:
-    return np.linalg.qr(np.vstack([top, bottom]), "r")
+    return np.asarray(np.linalg.qr(np.vstack([top, bottom]), "r"))
 
 
 def _solve_by_qr(rows: Rows, stats: Moments, lam: float, length: Array) -> Array:

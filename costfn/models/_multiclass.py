@@ -176,7 +176,8 @@ def _side_by_side(results: list[Result], labels: Array, keywords: dict[str, Any]
     telling = (unasked or failed or [0])[0]
     message = results[telling].message
     if failed:
-        message = f"Class {labels.tolist()[telling]!r} ({len(failed)} of {len(labels)} did not converge): {message}"
+        share = f"{len(failed)} of {len(labels)} did not converge"
+        message = f"Class {labels.tolist()[telling]!r} ({share}): {message}"
     if unasked:
         warn(message, ConvergenceWarning)
     return replace(

@@ -128,7 +128,7 @@ class NewtonProblem:
             self.diagonal_turns -= 1
             rows = self.sample or self.rows
             (total,) = rows.reduce(partial(_block_curvature, self.family, theta))
-            return np.eye(u.size) * (total / rows.m)
+            return np.eye(u.size) * float(total / rows.m)
         H = self._in_u(self._mean_hessian(theta))
         if (self.sample or self.stride > 1) and is_singular(H):
             self.sample, self.stride, self._latest = None, 1, None

@@ -57,7 +57,7 @@ class Task:
 
 def _block_has_ones(X: Any, y: Any) -> tuple[int]:
     first = X[:, [0]].toarray() if scipy.sparse.issparse(X) else X[:, 0]
-    return (np.count_nonzero(first != 1),)
+    return (int(np.count_nonzero(first != 1)),)
 
 
 def has_ones(rows: Rows) -> bool:

@@ -12,6 +12,10 @@ from costfn.octave._bridge import OctaveError, function
 
 Outputs = list[Array]
 
+_BROADCASTING = "broadcasting. (m,) against (m, 1) gives (m, m)"
+_ROW_MAJOR = "a row-major reshape. Octave goes column by column: use order='F', or roll and unroll."
+_SLICE = "off by one in a slice. Octave's theta(2:end) is theta[1:], and theta(1) is theta[0]."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PortCheck:
@@ -44,15 +48,9 @@ def check_port(
     theirs = _evaluator(function(path, nargout=len(ours(theta, args))))
     rng = np.random.default_rng(0)
     # Steps small enough that raw features do not saturate both sides into agreement.
-    largest = max(
-        (
-            float(abs(a).max(initial=0))
-            for a in map(np.asarray, args)
-            if a.ndim == 2 and a.dtype.kind == "f"
-        ),
-        default=1.0,
-    )
-    size = 0.1 * abs(theta) + 0.3 / max(np.nan_to_num(largest), 1.0)
+    matrices = [a for a in map(np.asarray, args) if a.ndim == 2 and a.dtype.kind == "f"]
+    largest = max((np.nan_to_num(abs(a).max(initial=0)) for a in matrices), default=0)
+    size = 0.1 * abs(theta) + 0.3 / max(largest, 1.0)
     nearby = [theta + size * rng.uniform(-1, 1, theta.shape) for _ in range(2)]
     for point in (*nearby, theta):
         expected, found = theirs(point, args), ours(point, args)
@@ -143,8 +141,7 @@ def _altered_arguments(args: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...],
             )
         if arg.squeeze().ndim == 1:
             other, form = (arg[:, None], "a column") if arg.ndim == 1 else (arg.ravel(), "flat")
-            why = f"broadcasting. (m,) against (m, 1) gives (m, m); the port agrees with {name} {form}."
-            changes.append((other, why))
+            changes.append((other, f"{_BROADCASTING}; the port agrees with {name} {form}."))
         if not (arg % 1).any():
             why = f"off by one. Octave counts from 1; the port agrees with {name} shifted by "
             changes += [(arg - 1, why + "-1."), (arg + 1, why + "+1.")]
@@ -162,52 +159,46 @@ def _causes(
     entries: dict[int, list[int]],
 ) -> Iterator[str]:
     """Explanations that fit, the most specific first."""
-    row_major = (
-        "a row-major reshape. Octave goes column by column: use order='F', or roll and unroll."
-    )
     for altered, cause in _altered_arguments(args):
         if (output := _attempt(ours, theta, altered)) and not _differences(output, expected):
             yield cause
     for k in entries:
-        a, b = found[k], expected[k]
-        if abs(a.size - b.size) == 1:
-            yield "off by one: an entry too many or too few. Octave's a(2:end) is a[1:]."
-        if a.size != b.size:
-            yield "broadcasting. (m,) against (m, 1) gives (m, m): keep all vectors flat, or all columns."
-        if a.size > 2 and any(not _unequal(np.roll(a, by), b) for by in (1, -1)):
-            yield "off by one: the entries are shifted by one place."
-        if a.size > 1 and not _unequal(np.sort(a, None), np.sort(b, None)):
-            yield row_major
+        yield from _layout_causes(found[k], expected[k])
     factors = [_factor(found[k], expected[k]) for k in entries]
     if all(f and (found[k].size > 1 or _is_simple(f, args)) for k, f in zip(entries, factors)):
-        yield f"a missing factor. Python's is {factors[-1]:.6g} times Octave's: look for 1/m, 1/2 or a sign."
+        ratio = f"Python's is {factors[-1]:.6g} times Octave's"
+        yield f"a missing factor. {ratio}: look for 1/m, 1/2 or a sign."
     last = max(entries)
-    edges = {0, 1, found[last].size - 1}
-    at_edges = found[last].size > 2 and len(entries[last]) <= 2 and set(entries[last]) <= edges
-    off_by_one = (
-        "off by one in a slice. Octave's theta(2:end) is theta[1:], and theta(1) is theta[0]."
-    )
     for i, arg in enumerate(args):
-        if isinstance(arg, int | float | np.number) and arg:
-            without = (*args[:i], 0 * arg, *args[i + 1 :])
-            plain, original = _attempt(ours, theta, without), _attempt(theirs, theta, without)
-            if (
-                plain
-                and original
-                and np.isfinite(original[0]).all()
-                and not _differences(plain, original)
-            ):
-                factor = _factor(found[last] - plain[last], expected[last] - original[last])
-                term = f"the term with argument {i + 2} (the penalty)"
-                if factor is not None and (
-                    found[last].size > 1 or not factor or _is_simple(factor, args)
-                ):
-                    yield f"a missing factor in {term}: Python's is {factor:.6g} times Octave's."
-                yield f"{off_by_one} Only {term} differs."
-    if at_edges:
-        yield off_by_one
+        if not (isinstance(arg, int | float | np.number) and arg):
+            continue
+        without = (*args[:i], 0 * arg, *args[i + 1 :])
+        plain, original = _attempt(ours, theta, without), _attempt(theirs, theta, without)
+        if not (plain and original and np.isfinite(original[0]).all()):
+            continue
+        if not _differences(plain, original):
+            factor = _factor(found[last] - plain[last], expected[last] - original[last])
+            term = f"the term with argument {i + 2} (the penalty)"
+            telling = found[last].size > 1 or not factor or _is_simple(factor, args)
+            if factor is not None and telling:
+                yield f"a missing factor in {term}: Python's is {factor:.6g} times Octave's."
+            yield f"{_SLICE} Only {term} differs."
+    edges = {0, 1, found[last].size - 1}
+    if found[last].size > 2 and len(entries[last]) <= 2 and set(entries[last]) <= edges:
+        yield _SLICE
     # If all of theta is one value, the order in which it is read cannot matter.
     level = np.full(theta.shape, abs(theta).mean())
     plain, original = _attempt(ours, level, args), _attempt(theirs, level, args)
     if 0 in entries and plain and original and not _unequal(plain[0], original[0]):
-        yield row_major
+        yield _ROW_MAJOR
+
+
+def _layout_causes(found: Array, expected: Array) -> Iterator[str]:
+    if abs(found.size - expected.size) == 1:
+        yield "off by one: an entry too many or too few. Octave's a(2:end) is a[1:]."
+    if found.size != expected.size:
+        yield f"{_BROADCASTING}: keep all vectors flat, or all columns."
+    if found.size > 2 and any(not _unequal(np.roll(found, by), expected) for by in (1, -1)):
+        yield "off by one: the entries are shifted by one place."
+    if found.size > 1 and not _unequal(np.sort(found, None), np.sort(expected, None)):
+        yield _ROW_MAJOR

@@ -53,7 +53,7 @@ def fmincg(fun: CostFunction, x0: Any, options: Any = None, *args: Any, nargout:
     """
     _check_nargout(nargout, 3)
     options = {"MaxIter": options} if np.isscalar(options) else options
-    settings = DEFAULTS["fmincg"] | _given(options) | {"GradObj": "on"}
+    settings: dict[str, Any] = DEFAULTS["fmincg"] | _given(options) | {"GradObj": "on"}
     counts_calls = settings["MaxIter"] < 0
     if counts_calls:
         settings |= {"MaxFunEvals": -settings["MaxIter"], "MaxIter": math.inf}
@@ -109,7 +109,7 @@ def _cost_function(fun: CostFunction, settings: dict[str, Any]) -> CostFunction:
         J = output[0] if paired else output
         if checks and (np.iscomplexobj(J) or not np.isfinite(J).all()):
             raise FloatingPointError(
-                f"fun returned {J}, and FunValCheck is on. Turn it off to step back from such points."
+                f"fun returned {J}, and FunValCheck is on. Turn it off to step back instead."
             )
         if uses_gradient and not paired:
             raise ValueError(

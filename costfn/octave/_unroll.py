@@ -10,9 +10,9 @@ from costfn._inputs import Array, real_array, whole_number
 
 def unroll(*matrices: Any) -> Array:
     """One flat vector of the matrices, each column by column. A list of arrays also works."""
-    if len(matrices) == 1 and isinstance(matrices[0], list | tuple):
-        if all(isinstance(entry, np.ndarray) for entry in matrices[0]):
-            matrices = tuple(matrices[0])
+    only = matrices[0] if len(matrices) == 1 else None
+    if isinstance(only, list | tuple) and all(isinstance(entry, np.ndarray) for entry in only):
+        matrices = tuple(only)
     if not matrices:
         raise TypeError("unroll got no matrices. Expected unroll(Theta1, Theta2, ...).")
     return np.concatenate([real_array(matrix, "Each matrix").ravel("F") for matrix in matrices])
