@@ -1,6 +1,7 @@
 """Chooses how to model J at the current point: by size, and by what the user supplied."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def affords_dense(run: Run) -> bool:
 def examine(run: Run, basis: Array | None = None, scale: Array | None = None) -> Model:
     """The model at run.point. `basis` and `scale` are what the solver has learnt so far."""
     if run.hess:
-        model = _from_hess(run)
+        model = _from_hess(run, call_hess(run, run.hess, run.point.x))
         if model and (not (run.hints.verify and is_candidate(run, model)) or _holds(run, model)):
             return model
         run.hess = None  # Good enough to steer by, perhaps, but not to judge by.
@@ -43,8 +44,7 @@ def examine(run: Run, basis: Array | None = None, scale: Array | None = None) ->
     return model
 
 
-def _from_hess(run: Run) -> Model | None:
-    H = call_hess(run, run.point.x)
+def _from_hess(run: Run, H: Any) -> Model | None:
     if run.n <= (GIVEN_DENSE if isinstance(H, np.ndarray) else ALWAYS_DENSE):
         H = H if isinstance(H, np.ndarray) else np.asarray(H @ np.eye(run.n))
         return given_model(run, H) if np.isfinite(H).all() else None

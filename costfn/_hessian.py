@@ -58,10 +58,9 @@ def difference_hessian(run: Run, point: Point) -> Array:
     return (H + H.T) / 2
 
 
-def call_hess(run: Run, x: Array) -> Any:
+def call_hess(run: Run, hess: CostFunction, x: Array) -> Any:
     """The user's `hess` at x: an array, a sparse matrix or a LinearOperator, checked for shape."""
-    assert run.hess is not None
-    H = run.hess(x.reshape(run.objective.shape).copy(), *run.objective.args)
+    H = hess(x.reshape(run.objective.shape).copy(), *run.objective.args)
     if not (scipy.sparse.issparse(H) or isinstance(H, LinearOperator)):
         H = np.atleast_2d(real_array(H, "The result of hess"))
     if H.shape != (run.n, run.n):

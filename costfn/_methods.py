@@ -85,16 +85,14 @@ def solve(run: Run, method: MethodSpec, options: dict[str, Any]) -> NoReturn:
     if method == "auto":
         auto(run)
     traits = METHODS.get(method) if isinstance(method, str) else None
-    user_hess = run.hess
+    user_hess = run.hess  # The verdict may drop run.hess, but the method still steers by it.
     # A method without a gradient can go many iterations without finding a lower point.
     window = 1 if method == "gd" or (traits and traits.gradient) else 10 * (run.n + 1)
     window = 2 if method == "Powell" else 10 if method == "trust-constr" else window
 
     def hess(x: Array) -> Any:
         if user_hess:
-            judged_by, run.hess = run.hess, user_hess
-            H, run.hess = call_hess(run, x), judged_by
-            return H
+            return call_hess(run, user_hess, x)
         point = run.objective.at(x)
         return difference_hessian(run, point) if point.J < math.inf else np.eye(run.n)
 

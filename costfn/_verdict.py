@@ -12,7 +12,7 @@ import numpy as np
 from costfn._curvature import newton
 from costfn._inputs import Array
 from costfn._objective import Point
-from costfn._probes import Model, is_candidate
+from costfn._probes import Model, is_candidate, random_signs
 from costfn._result import Status
 from costfn._run import Run
 
@@ -42,26 +42,28 @@ def judge(run: Run, model: Model) -> Verdict:
         verdict = _walk_doubtful(run, model, verdict.point) or verdict
     if verdict.status is Status.converged:
         unsure = doubtful or not _is_short(run, model.step)
-        if (unsure and _ran_off(run)) or _some_fade_away(run, model, verdict.point):
+        if unsure and _ran_off(run):
+            return Verdict(Status.no_minimum, verdict.point)
+        if (unsure or model.T is None) and _some_fade_away(run, verdict.point):
             return Verdict(Status.no_minimum, verdict.point)
     return verdict
 
 
-def _some_fade_away(run: Run, model: Model, point: Point) -> bool:
+def _some_fade_away(run: Run, point: Point) -> bool:
     """Whether a few parameters head for infinity while the rest have settled.
 
-    Their share of J may be too small to see, but their Newton steps stay long.
+    Their share of J may be too small to see. But around a minimum every slope takes both signs,
+    and theirs keep pointing outwards.
     """
-    # At large n, the solve may end before it reaches them.
-    steps = [model.step] if model.scale is None else [model.step, -(model.scale**2) * point.grad]
-    for step in steps:
-        if not _is_short(run, step):
-            shares = abs(step) / run.lengths()
-            for least in (0.1, 1.0):
-                ray = np.where(shares >= least * shares.max(), step, 0) / shares.max()
-                if fades_away(run, point, point.x - ray):
-                    return True
-    return False
+    objective, signs = run.objective, random_signs(run.n)
+    travel = point.x - objective.x0
+    outward = (point.grad * travel <= 0) & (travel != 0)
+    for _ in range(3):
+        shake = 0.03 * travel * signs()
+        for side in (1, -1):
+            if outward.any():
+                outward &= objective.at(point.x + side * shake).grad * travel <= 0
+    return fades_away(run, point, np.where(outward, objective.x0, point.x))
 
 
 def _ran_off(run: Run) -> bool:
@@ -179,7 +181,7 @@ def fades_away(run: Run, point: Point, origin: Array) -> bool:
     # Find where the slope becomes 0. A hinge gets there steadily; a tail only by underflow.
     sloped, level = 0.0, 1024.0
     for _ in range(45):
-        middle = (sloped + level) / 2
+        middle = (sloped + level) / 2 if sloped else level / 32
         if found := slope(middle):
             sloped, last = middle, found
         else:

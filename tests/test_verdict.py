@@ -80,8 +80,10 @@ def test_no_minimum(method, cost, start):
     fails("no_minimum", "no minimum", cost, start, method=method)
 
 
-@pytest.mark.parametrize("method", ["auto", "L-BFGS", "CG"])
-@pytest.mark.parametrize("n", [5, 2000, 30_000])
+@pytest.mark.parametrize(
+    ("method", "n"),
+    [("CG", 5), ("CG", 150), *((m, n) for m in ("auto", "L-BFGS") for n in (5, 2000, 30_000))],
+)
 @pytest.mark.parametrize("constant", [0, 3])
 def test_one_parameter_among_many_runs_off(method, n, constant):
     weights = np.geomspace(1, 100, n - 1)

@@ -135,7 +135,7 @@ def _checked_loss(loss: Loss, z: Array, y: Array) -> tuple[Array, Array]:
 
 def _differenced_curvature(loss: Loss, z: Array, y: Array) -> Array:
     h = 1e-6 * (float(abs(z).mean()) or float(abs(y).mean()) or 1.0)
-    return np.asarray(loss(z + h, y)[1] - loss(z - h, y)[1]) / (2 * h)
+    return np.asarray((loss(z + h, y)[1] - loss(z - h, y)[1]) / (2 * h))
 
 
 class _BuiltIn(LinearModel):

@@ -33,6 +33,7 @@ NEWTON_UP_TO = 1000  # Parameters, for dense X.
 SPARSE_NEWTON_UP_TO = 100
 SMALL_DATA = 300_000  # Entries of X. Below this, polishing theta costs next to nothing.
 SAMPLE_SHARE = 14
+LATE_CURVATURE = 0.02  # A classifier that fits well has about this much left in each row.
 
 
 @dataclass(frozen=True)
@@ -118,11 +119,15 @@ def _draw_sample(task: Task) -> Rows | None:
     """Rows from all over the data, one from each run, so that no ordering biases them."""
     rows, size = task.rows, task.classes * (task.rows.n + 1)
     count = max(rows.m // SAMPLE_SHARE, 16 * size, 2000)
-    if rows.remote or task.quadratic or 3 * count > rows.m:
+    if not isinstance(rows, LocalRows) or task.quadratic or 3 * count > rows.m:
         return None
     stride = rows.m // count
     offsets = np.random.default_rng(0).integers(stride, size=rows.m // stride)
-    return rows.take(np.arange(len(offsets)) * stride + offsets)
+    sample = rows.take(np.arange(len(offsets)) * stride + offsets)
+    # With rare events it is their number that informs, and a sample holds too few.
+    if task.family.intercept and np.asarray(sample.y).var() * sample.m < 2 * size:
+        return None
+    return sample
 
 
 def _by_newton(
@@ -209,15 +214,18 @@ def _by_scaling(
         rows = packed
     stats = _feature_moments(rows, features, full=whiten)
     cold = _cold_start(task, stats)
-    # A classifier that fits well has little curvature left.
-    bend = 1.0 if task.quadratic or not task.family.convex else TUNE["bend"]
+    bend = 1.0 if task.quadratic or not task.family.convex else LATE_CURVATURE
     coordinates = unit_coordinates(stats, penalty / bend)
     options: dict[str, Any] = {"x_scale": 1.0, "verify": not task.family.convex}
     if whiten:
         values, vectors = np.linalg.eigh(correlation(stats, penalty / bend))
         T = coordinates.T[:, None] * vectors / np.sqrt(np.where(values > 1e-12, values, 1.0))
         coordinates = Coordinates(coordinates.mean, T)
-    elif penalty and task.family.convex and _intercept_is_bounded(task, stats):
+    elif not penalty:
+        # A rare column may separate its rows. Centring would hide that from the verdict.
+        rare = abs(coordinates.mean * coordinates.T) < 0.1
+        coordinates = coordinates._replace(mean=np.where(rare, 0, coordinates.mean))
+    elif task.family.convex and _intercept_is_bounded(task, stats):
         least = penalty * np.r_[1.0, coordinates.T**2]
         # The penalty alone bounds the remaining fall. Use it unless it is far too cautious.
         if bend * np.mean(1 / least) < 1e3:
@@ -227,9 +235,6 @@ def _by_scaling(
     return minimize_in(
         coordinates, task.cost, cold if theta0 is None else theta0, options, keywords
     )
-
-
-TUNE = dict(bend=0.02)
 
 
 def _intercept_is_bounded(task: Task, stats: Moments) -> bool:

@@ -72,6 +72,7 @@ class _Reader:
 
     def shape(self) -> tuple[tuple[int, ...], bool]:
         """The dimensions, and whether the entries follow row by row."""
+        dims: tuple[int, ...]
         if not self.has("ndims"):
             dims, by_rows = (self.size("rows"), self.size("columns")), True
         else:
@@ -188,7 +189,7 @@ class _Reader:
         # A limit that is missed only by rounding, as in 0:0.1:0.3, is reached.
         steps = (limit - base) / step * (1 + 3 * EPS) if step else -1.0
         self.allowance.spend(0 if steps < 0 else steps)
-        values = base + step * np.arange(math.floor(max(steps, -1)) + 1)
+        values: Array = base + step * np.arange(math.floor(max(steps, -1)) + 1)
         if len(values) and (values[-1] - limit) * step > 0:
             values[-1] = limit
         return values[None, :]
@@ -224,15 +225,17 @@ class _Reader:
         fields = dict(self.variable(depth + 1) for _ in range(self.size("length")))
         if scalar:
             return fields
-        if any(
-            getattr(cell, "dtype", None) != object or cell.shape != dims for cell in fields.values()
-        ):
+        if not all(_is_cell(value) and value.shape == dims for value in fields.values()):
             raise ValueError(f"each field of the struct array above must be a cell of size {dims}.")
         count = math.prod(dims)
         self.allowance.spend(0 if fields else 100 * count)
         columns = {name: cell.ravel("F") for name, cell in fields.items()}
         records = [{name: column[k] for name, column in columns.items()} for k in range(count)]
         return records[0] if count == 1 else _objects(records, dims)
+
+
+def _is_cell(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "O"
 
 
 def _parse(block: bytes, dtype: Any) -> Array | None:
