@@ -74,5 +74,9 @@ def problems(folder):
     return found
 
 
+def target(problem):
+    return problem.minima[0] * (1 + 1e-6) + 1e-20
+
+
 def solved(problem, J):
-    return problem.minima[0] * (1 + 1e-6) + 1e-20 >= J
+    return J <= target(problem)

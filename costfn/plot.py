@@ -103,13 +103,8 @@ def contours(comparison: Comparison, *, points: int = 80, ax: "Axes | None" = No
     for k, row in enumerate(comparison.rows):
         if row.result and row.result.history.x is not None:
             path = row.result.history.x.reshape(-1, 2)
-            ax.plot(
-                *path.T,
-                linewidth=1.3,
-                marker=_MARKERS[k % 10],
-                markersize=3,
-                **_line(k, row.method),
-            )
+            marker = _MARKERS[k % 10] if len(path) <= 200 else ""  # More would hide other paths.
+            ax.plot(*path.T, linewidth=1.3, marker=marker, markersize=3, **_line(k, row.method))
             costs = row.result.history.fun
             seen.append(path[costs <= costs[0]])  # A diverging path must not set the view.
     xs, ys = _grid(np.concatenate(seen), points, margin=0.15)

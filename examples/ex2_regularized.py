@@ -11,7 +11,7 @@ data = course_data("ex2data2.txt")
 if data is None:
     rng = np.random.default_rng(0)
     tests = rng.uniform(-1, 1, (118, 2))
-    data = np.c_[tests, np.hypot(*tests.T) + rng.normal(0, 0.15, 118) < 0.75]
+    data = np.c_[tests, np.hypot(*tests.T) + rng.normal(0, 0.15, 118) < 0.82]
 X, y = data[:, :2], data[:, 2]
 mapped = map_feature(*X.T)
 
