@@ -11,7 +11,7 @@ import scipy.optimize
 
 from benchmarks import plain
 from benchmarks.solvers import chained
-from benchmarks.timing import best_time, race, race_table, reference_data, row, show
+from benchmarks.timing import best_time, race, race_row, race_table, reference_data
 from costfn.features import map_feature
 from costfn.models import NeuralNetwork
 from costfn.octave import fmincg, fminsearch, fminunc, load, optimset
@@ -48,7 +48,7 @@ def exercise(work, X, y, lam, scratch):
     output = subprocess.run(command, cwd=scratch, capture_output=True, check=True).stdout
     (theirs, J), seconds = map(float, output.split()), best_time(ours)
     assert ours()[1] <= J + 1e-15
-    row(work, show(seconds), "Octave's fminunc", show(theirs), f"{theirs / seconds:.2f}x")
+    race_row(work, seconds, "Octave's fminunc", theirs)
 
 
 def optimizers():

@@ -1,14 +1,16 @@
 """`minimize` against `scipy.optimize.minimize` on the user's own function."""
 
 import time
+from functools import partial
 
 import numpy as np
 import scipy.optimize
+from threadpoolctl import threadpool_limits
 
 import costfn
 from benchmarks import plain
 from benchmarks.fits import dense
-from benchmarks.timing import best_time, race, race_table, show
+from benchmarks.timing import best_time, race, race_row, race_table, show
 from costfn.models import NeuralNetwork, logistic
 
 
@@ -35,10 +37,14 @@ def same_method(work, cost, theta0, args, method, iterations=None, **options):
 
 
 def equal_accuracy(work, cost, theta0, args=(), gradient=True):
-    """`auto` against the faster SciPy method, stopped the moment that it is as close as 1e-8."""
+    """`auto`, verdict included, against SciPy stopped the moment that it is within 1e-8.
+
+    SciPy gets the better of its two methods, on one BLAS thread so that its pools do not fight.
+    """
     result = costfn.minimize(cost, theta0, args)
     assert result.success
     target = result.fun + 1e-8 * (result.history.fun[0] - result.fun)
+    ends, times = {}, {}
 
     def stop(intermediate_result):
         if intermediate_result.fun <= target:
@@ -46,15 +52,16 @@ def equal_accuracy(work, cost, theta0, args=(), gradient=True):
 
     def theirs(method):
         options = {"gtol": 0} | ({"ftol": 0} if method == "L-BFGS-B" else {})
-        return scipy.optimize.minimize(
+        ends[method] = scipy.optimize.minimize(
             cost, theta0, args, method, gradient or None, callback=stop, options=options
-        )
+        ).fun
 
-    methods = ["L-BFGS-B", "BFGS"] if len(theta0) < 1000 else ["L-BFGS-B"]
-    arrivals = [method for method in methods if theirs(method).fun <= target] or methods[-1:]
-    best = min(arrivals, key=lambda method: best_time(lambda: theirs(method), 0.2))
-    peer = f"SciPy {best}" + (", which falls short" if theirs(best).fun > target else "")
-    race(work, lambda: costfn.minimize(cost, theta0, args), peer, lambda: theirs(best))
+    with threadpool_limits(1):
+        for method in ["L-BFGS-B", "BFGS"] if len(theta0) < 1000 else ["L-BFGS-B"]:
+            times[method] = best_time(partial(theirs, method))
+    best = min(times, key=lambda method: (ends[method] > target, times[method]))
+    peer = f"SciPy {best}" + (", which falls short" if ends[best] > target else "")
+    race_row(work, best_time(lambda: costfn.minimize(cost, theta0, args)), peer, times[best])
 
 
 def comparison_overhead():

@@ -8,13 +8,15 @@ import numpy as np
 
 
 def best_time(function, budget=1.0, most=25):
-    """The shortest of several runs, in seconds, after one that warms up."""
+    """The shortest of several runs, in seconds, after one that warms up. A long run stands alone."""
     time.sleep(0.15)  # Lets the previous contender's BLAS threads stop spinning.
     times = []
     while len(times) < 2 or (sum(times) < budget and len(times) <= most):
         began = time.perf_counter()
         function()
         times.append(time.perf_counter() - began)
+        if times[0] > 5:
+            return times[0]
     return min(times[1:])
 
 
@@ -39,7 +41,10 @@ def row(*cells):
 
 def race(work, ours, peer, theirs, budget=1.0):
     """Time both sides and print a row of work, costfn, peer, its time and the ratio."""
-    our_time, their_time = best_time(ours, budget), best_time(theirs, budget)
+    race_row(work, best_time(ours, budget), peer, best_time(theirs, budget))
+
+
+def race_row(work, our_time, peer, their_time):
     row(work, show(our_time), peer, show(their_time), f"{their_time / our_time:.2f}x")
 
 
