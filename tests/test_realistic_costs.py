@@ -1,0 +1,205 @@
+"""Costs as users write them, at the defaults. Each optimum comes from theory or another solver."""
+
+import numpy as np
+import pytest
+import scipy.fft
+import scipy.optimize
+import scipy.stats
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+from scipy.spatial.distance import cdist
+from scipy.special import digamma, expit, gammaln, logsumexp
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.mixture import GaussianMixture
+
+from costfn import hessian, minimize
+
+
+def solved(cost, theta0, *args, **keywords):
+    result = minimize(cost, theta0, args, **keywords)
+    assert result.success, result.message
+    return result
+
+
+@pytest.mark.parametrize("units", [1e-4, 1, 1e5])
+@pytest.mark.parametrize("gradient", [True, False])
+def test_gamma_likelihood_with_no_bounds_given(units, gradient):
+    x = units * np.random.default_rng(0).gamma(0.4, 3, 2000)
+
+    def cost(theta):
+        shape, scale = theta
+        J = np.sum(gammaln(shape) + shape * np.log(scale) - (shape - 1) * np.log(x) + x / scale)
+        by_shape = np.sum(digamma(shape) + np.log(scale / x))
+        return (J, [by_shape, np.sum(shape / scale - x / scale**2)]) if gradient else J
+
+    shape, _, scale = scipy.stats.gamma.fit(x, floc=0)
+    assert_allclose(solved(cost, [1, 1]).x, [shape, scale], rtol=1e-5)
+
+
+def test_normal_likelihood_and_its_standard_errors():
+    x = np.random.default_rng(1).normal(5e4, 0.02, 500)
+
+    def cost(theta):
+        return -scipy.stats.norm.logpdf(x, *theta).sum()
+
+    result = solved(cost, [0, 1])
+    assert_allclose(result.x - [5e4, 0], [x.mean() - 5e4, x.std()], atol=1e-7)
+    errors = np.sqrt(np.diag(np.linalg.inv(hessian(cost, result.x))))
+    assert_allclose(errors, x.std() / np.sqrt([500, 1000]), rtol=1e-3)
+
+
+def test_gaussian_mixture():
+    rng = np.random.default_rng(2)
+    x = np.r_[rng.normal(55, 6, 400), rng.normal(80, 5, 700)]
+
+    def cost(theta):
+        share, means, spreads = theta[0], theta[1:3], theta[3:]
+        logs = scipy.stats.norm.logpdf(x[:, None], means, spreads) + np.log([share, 1 - share])
+        return -logsumexp(logs, axis=1).mean()
+
+    reference = GaussianMixture(2, tol=1e-13, reg_covar=0, max_iter=2000, random_state=0)
+    best = -reference.fit(x[:, None]).score(x[:, None])
+    assert solved(cost, [0.5, 40, 90, 10, 10]).fun == pytest.approx(best, rel=1e-9)
+
+
+def test_weibull_survival_with_censoring():
+    rng = np.random.default_rng(3)
+    lives = 900 * rng.weibull(1.7, 800)
+    days, died = np.minimum(lives, 1000), lives < 1000
+
+    def cost(theta):
+        k, scale = theta
+        hazard, logs = (days / scale) ** k, np.log(days / scale)
+        J = hazard.sum() - died @ (np.log(k / scale) + (k - 1) * logs)
+        return J, [hazard @ logs - died @ (1 / k + logs), k / scale * (died.sum() - hazard.sum())]
+
+    def profile(k):
+        return 1 / k + np.log(days[died]).mean() - days**k @ np.log(days) / np.sum(days**k)
+
+    k = scipy.optimize.brentq(profile, 0.1, 10)
+    assert_allclose(solved(cost, [1, 1]).x, [k, (np.sum(days**k) / died.sum()) ** (1 / k)], 1e-7)
+
+
+def test_cox_partial_likelihood():
+    rng = np.random.default_rng(4)
+    X = np.c_[rng.normal(60, 10, 600), rng.random(600) < 0.5, rng.lognormal(10, 1, 600)]
+    X = X[np.argsort(-rng.exponential(np.exp(-X @ [0.04, -0.7, 1e-5])))]
+
+    def cost(theta):
+        risk = np.exp(X @ theta)
+        at_risk = np.cumsum(risk)
+        expected = np.cumsum(risk[:, None] * X, axis=0) / at_risk[:, None]
+        return np.sum(np.log(at_risk) - X @ theta), (expected - X).sum(axis=0)
+
+    spread = X.std(axis=0)
+    root = scipy.optimize.root(lambda u: cost(u / spread)[1] / spread, np.zeros(3), tol=1e-13)
+    assert_allclose(solved(cost, np.zeros(3)).x, root.x / spread, rtol=1e-7)
+
+
+@pytest.mark.parametrize("rtol", [1e-6, 1e-10])
+def test_ode_fit_through_an_adaptive_solver(rtol):
+    times = np.linspace(0, 40, 21)
+
+    def infected(theta):
+        def rates(_, state):
+            new = theta[0] * state[0] * state[1]
+            return [-new, new - theta[1] * state[1]]
+
+        return solve_ivp(rates, (0, 40), [0.99, 0.01], t_eval=times, rtol=rtol, atol=rtol).y[1]
+
+    seen = infected([0.5, 0.12]) + np.random.default_rng(5).normal(0, 0.01, len(times))
+    reference = scipy.optimize.least_squares(lambda t: infected(t) - seen, [0.5, 0.12])
+    result = solved(lambda theta: np.sum((infected(theta) - seen) ** 2), [0.3, 0.2])
+    assert_allclose(result.x, reference.x, rtol=1e-4)
+
+
+@pytest.mark.parametrize("edges", [False, True])
+def test_denoising_250_000_pixels(edges):
+    image = np.kron(np.random.default_rng(6).random((10, 10)), np.ones((50, 50)))
+    noisy = image + np.random.default_rng(7).normal(0, 0.1, image.shape)
+
+    def cost(u):
+        J, grad = np.sum((u - noisy) ** 2) / 2, u - noisy
+        for axis in (0, 1):
+            jump = np.diff(u, axis=axis)
+            size = np.sqrt(jump**2 + 1e-3) if edges else jump**2
+            J += (0.1 if edges else 1) * size.sum()
+            slope = 0.1 * jump / size if edges else 2 * jump
+            grad -= np.diff(slope, axis=axis, prepend=0, append=0)
+        return J, grad
+
+    result = solved(cost, noisy)
+    # The first term makes J at least this curved, which bounds what is left to gain.
+    assert np.sum(cost(result.x)[1] ** 2) / 2 < 1e-8 * (result.history.fun[0] - result.fun)
+    if not edges:
+        waves = 2 - 2 * np.cos(np.pi * np.arange(500) / 500)
+        exact = scipy.fft.idctn(scipy.fft.dctn(noisy) / (1 + 2 * (waves + waves[:, None])))
+        assert_allclose(result.x, exact, atol=1e-4)
+
+
+def test_gaussian_process_hyperparameters():
+    rng = np.random.default_rng(8)
+    x = rng.uniform(0, 10, (60, 1))
+    y = 3 * np.sin(x[:, 0]) + rng.normal(0, 0.2, 60)
+
+    def cost(theta):
+        K = theta[0] * np.exp(-cdist(x, x, "sqeuclidean") / (2 * theta[1] ** 2))
+        L = np.linalg.cholesky(K + theta[2] * np.eye(60))
+        return np.sum(np.linalg.solve(L, y) ** 2) / 2 + np.log(np.diag(L) * np.sqrt(2 * np.pi)).sum()
+
+    kernel = kernels.ConstantKernel() * kernels.RBF() + kernels.WhiteKernel()
+    best = -GaussianProcessRegressor(kernel, alpha=0).fit(x, y).log_marginal_likelihood_value_
+    assert solved(cost, [1, 1, 1]).fun == pytest.approx(best, rel=1e-8)
+
+
+def test_positions_from_distances_which_fix_no_rotation():
+    rng = np.random.default_rng(9)
+    truth = rng.uniform(0, 100, (80, 2))
+    wanted = cdist(truth, truth, "sqeuclidean")
+
+    def cost(points):
+        error = cdist(points, points, "sqeuclidean") - wanted
+        return np.sum(error**2), 8 * (error.sum(axis=1)[:, None] * points - error @ points)
+
+    found = solved(cost, rng.normal(size=(80, 2))).x
+    assert_allclose(cdist(found, found, "sqeuclidean"), wanted, atol=1e-4)
+
+
+def test_non_negative_deconvolution():
+    rng = np.random.default_rng(10)
+    blur = np.exp(-(np.subtract.outer(np.arange(150), np.arange(150)) ** 2) / 8)
+    seen = blur @ (rng.random(150) < 0.08) + rng.normal(0, 0.02, 150)
+
+    def cost(theta):
+        residual = blur @ theta - seen
+        return residual @ residual, 2 * residual @ blur
+
+    result = solved(cost, np.zeros(150), bounds=[(0, None)] * 150)
+    assert result.fun == pytest.approx(scipy.optimize.nnls(blur, seen)[1] ** 2, rel=1e-6)
+
+
+def test_paired_comparisons_with_a_free_offset():
+    rng = np.random.default_rng(11)
+    i, j = rng.integers(400, size=(2, 40_000))
+    skill = rng.normal(size=400)
+    won = rng.random(len(i)) < expit(skill[i] - skill[j])
+
+    def cost(theta):
+        lead = theta[i] - theta[j]
+        surprise = expit(lead) - won
+        grad = np.bincount(i, surprise, 400) - np.bincount(j, surprise, 400)
+        return np.logaddexp(0, np.where(won, -lead, lead)).sum(), grad
+
+    # At the maximum likelihood, each player's expected wins equal the real ones.
+    assert abs(cost(solved(cost, np.zeros(400)).x)[1]).max() < 1e-2
+
+
+@pytest.mark.parametrize("n", [8, 300])
+def test_jax_in_its_default_float32(n):
+    jax = pytest.importorskip("jax")
+    rng = np.random.default_rng(n)
+    X = rng.normal(size=(2000, n)) * rng.uniform(0.1, 10, n)
+    y = X @ rng.normal(size=n) + rng.normal(size=2000)
+    cost = jax.jit(jax.value_and_grad(lambda theta: jax.numpy.mean((X @ theta - y) ** 2)))
+    best = np.linalg.lstsq(X, y, rcond=None)[1].item() / 2000
+    assert np.mean((X @ solved(cost, np.zeros(n)).x - y) ** 2) == pytest.approx(best, rel=1e-5)
