@@ -14,12 +14,15 @@ from costfn._krylov import equilibrate
 from costfn._probes import Model
 from costfn._run import Run
 from costfn._scipy_methods import scipy_stage
+from costfn._signs import SignGuard
 
 
 def auto(run: Run) -> NoReturn:
+    guard = SignGuard(run.objective) if run.hints.verify else None
+
     def stage(model: Model | None, tighten: float) -> dict[str, Array]:
         if model is not None and model.T is not None:
-            return {"basis": _dense_stage(run, model, tighten)}
+            return {"basis": _dense_stage(run, model, tighten, guard)}
         scale = run.hints.x_scale if model is None else model.scale
         scale = equilibrate(run, run.point) if scale is None else scale
         _limited_memory_stage(run, scale, tighten)
@@ -28,18 +31,18 @@ def auto(run: Run) -> NoReturn:
     drive(run, stage, examine_first=run.n <= ALWAYS_DENSE or run.hess is not None)
 
 
-def _dense_stage(run: Run, model: Model, tighten: float) -> Array:
+def _dense_stage(run: Run, model: Model, tighten: float, guard: SignGuard | None) -> Array:
     T = full_basis(run, model)
     # Updates serve a curved valley better than fresh Hessians do, so measured ones are rare.
     patience = run.hints.hess_cost if run.hess else 60 + 4 * run.n
-    if run.hints.verify and not _newton_is_safe(run, model):
+    if guard and not _newton_is_safe(run, model, guard):
         T = _damped(run, T)
-    return bfgs(run, T, preconditioned=True, patience=patience, tighten=tighten)
+    return bfgs(run, T, preconditioned=True, patience=patience, tighten=tighten, guard=guard)
 
 
-def _newton_is_safe(run: Run, model: Model) -> bool:
+def _newton_is_safe(run: Run, model: Model, guard: SignGuard) -> bool:
     """Whether the whole Newton step does about what the model says. BFGS reuses this call."""
-    if model.negative is not None:
+    if model.negative is not None or guard.reach(run.point.x, model.step) < 1:
         return False
     fall = run.point.J - run.objective.value(run.point.x + model.step)
     return fall > 0.7 * model.gap

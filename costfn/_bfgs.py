@@ -15,6 +15,7 @@ from costfn._inputs import Array
 from costfn._line_search import line_search
 from costfn._objective import Point
 from costfn._run import Run
+from costfn._signs import SignGuard
 
 
 def respect_bounds(T: Array, point: Point, box: Box | None) -> Array:
@@ -38,6 +39,7 @@ def bfgs(
     patience: float = math.inf,
     tighten: float = 1.0,
     c2: float = 0.9,
+    guard: SignGuard | None = None,
 ) -> Array:
     """Iterate until the predicted fall meets the target, and return the final T.
 
@@ -59,11 +61,14 @@ def bfgs(
             if gap <= tighten * run.target(point.J, gap) or patience <= 0 or unresolved > 3:
                 return T
         direction = -(T @ whitened)
-        found = line_search(objective, point, direction, t, c2)
+        reach = guard.reach(point.x, direction) if guard else math.inf
+        found = line_search(objective, point, direction, t, c2, reach)
         if found is None:
             return T
         new, t = found
         run.accept(new)
+        if guard:
+            guard.moved(point.x, new.x)
         fall = point.J - new.J
         unresolved = unresolved + 1 if fall <= objective.noise(point.J) else 0
         new_whitened = new.grad @ T

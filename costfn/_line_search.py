@@ -12,13 +12,19 @@ from costfn._objective import Objective, Point
 
 
 def line_search(
-    objective: Objective, start: Point, direction: Array, t: float = 1.0, c2: float = 0.9
+    objective: Objective,
+    start: Point,
+    direction: Array,
+    t: float = 1.0,
+    c2: float = 0.9,
+    reach: float = math.inf,
 ) -> tuple[Point, float] | None:
-    """A better point start.x + t * direction, with its t, or None if there is none."""
+    """A better point start.x + t * direction, with its t <= reach, or None if there is none."""
     slope0 = float(start.grad.dot(direction))
     if not -math.inf < slope0 < 0:
         return None
-    reach = objective.box.reach(start.x, direction) if objective.box else math.inf
+    if objective.box:
+        reach = min(reach, objective.box.reach(start.x, direction))
     noise = objective.noise(start.J)
     found = None
     low, J_low, slope_low = 0.0, start.J, slope0

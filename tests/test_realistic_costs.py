@@ -145,7 +145,9 @@ def test_gaussian_process_hyperparameters():
     def cost(theta):
         K = theta[0] * np.exp(-cdist(x, x, "sqeuclidean") / (2 * theta[1] ** 2))
         L = np.linalg.cholesky(K + theta[2] * np.eye(60))
-        return np.sum(np.linalg.solve(L, y) ** 2) / 2 + np.log(np.diag(L) * np.sqrt(2 * np.pi)).sum()
+        return (
+            np.sum(np.linalg.solve(L, y) ** 2) / 2 + np.log(np.diag(L) * np.sqrt(2 * np.pi)).sum()
+        )
 
     kernel = kernels.ConstantKernel() * kernels.RBF() + kernels.WhiteKernel()
     best = -GaussianProcessRegressor(kernel, alpha=0).fit(x, y).log_marginal_likelihood_value_
