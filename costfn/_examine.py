@@ -11,6 +11,7 @@ from costfn._inputs import Array
 from costfn._krylov import equilibrate, krylov_model
 from costfn._probes import Model, is_candidate, probe, probe_disagrees, random_signs
 from costfn._run import Run
+from costfn._verdict import FLAT_DIRECTIONS_WALKED
 
 ALWAYS_DENSE = 100
 # Up to here a dense Hessian is measured once the run has already spent about as much.
@@ -35,7 +36,9 @@ def examine(run: Run, basis: Array | None = None, scale: Array | None = None) ->
         basis = None
     model = measured_model(run, basis)
     nearly_done = is_candidate(run, model) or model.gap < 1e-4 * run.cost_size(run.point.J)
-    if model.flat and nearly_done and not model.mismatch:
+    # Where Hessians are dear, it is cheaper to let the verdict walk a few doubtful directions.
+    walked = FLAT_DIRECTIONS_WALKED if run.n > ALWAYS_DENSE else 0
+    if len(model.flat) > walked and nearly_done and not model.mismatch:
         # The doubt may be the basis's fault. Start afresh, then refine in the eigenvectors.
         if basis is not None:
             model = measured_model(run, None)

@@ -25,6 +25,7 @@ def equilibrate(run: Run, point: Point, scale: Array | None = None) -> Array:
     objective = run.objective
     root_eps = math.sqrt(objective.grad_eps)
     signs = random_signs(run.n)
+    ratios_before = np.zeros(1) if scale is None else np.ones(1)
     if scale is None:
         known = run.sizes[run.sizes > 0]
         typical = float(np.median(known)) if known.size else 1.0
@@ -41,16 +42,21 @@ def equilibrate(run: Run, point: Point, scale: Array | None = None) -> Array:
         if not alive.any():
             break
         rows[~alive] = np.median(rows[alive])
-        scale = scale / np.sqrt(rows)
+        middle = np.median(rows)
+        ratios = rows / middle
+        # A row can look small by chance, when its terms cancel. Believe it the second time.
+        believed = np.maximum(ratios, np.minimum(ratios_before, 1))
+        scale, ratios_before = scale / np.sqrt(believed * middle), ratios
         h = _probe_length(run, point, scale) / math.sqrt(run.n)
-        middle, largest = np.median(rows), rows.max()
-        even = largest < 30 * middle and largest < 90 * np.quantile(rows, 0.1)
-        if even and np.mean(rows < middle / 300) < 1e-4:
+        even = ratios.max() < min(30, 90 * np.quantile(ratios, 0.1)) and believed.min() > 1 / 30
+        if even and ratios.min() > 1e-4 and np.mean(ratios < 1 / 300) < 1e-4:
             break
-    # Differences of a few times are mostly estimation noise, and do not trouble a solver.
     middle = float(np.median(scale))
     spread = np.log(scale / middle)
-    smoothed: Array = middle * np.exp(spread * np.clip(abs(spread) - 1, 0, 1))
+    if np.quantile(abs(spread), 0.75) > 1.5:
+        return scale
+    # Among parameters that are mostly alike, small differences are only estimation noise.
+    smoothed: Array = middle * np.exp(spread * np.clip(abs(spread) - 0.5, 0, 1))
     return smoothed
 
 

@@ -129,6 +129,7 @@ def test_denoising_250_000_pixels(edges):
         return J, grad
 
     result = solved(cost, noisy)
+    assert result.nfev < 150
     # The first term makes J at least this curved, which bounds what is left to gain.
     assert np.sum(cost(result.x)[1] ** 2) / 2 < 1e-8 * (result.history.fun[0] - result.fun)
     if not edges:
