@@ -7,6 +7,7 @@ import time
 import warnings
 
 import dask.array as da
+import numpy as np
 from dask.distributed import Client, LocalCluster, wait
 from dask_glm import algorithms
 
@@ -47,7 +48,10 @@ def contest(client, raw):
     def is_close(theta):
         return plain.logistic_cost(theta, X, y, 0)[0] <= best * (1 + 1e-6)
 
-    data = client.persist([da.from_array(X, (250_000, -1)), da.from_array(y, 250_000)])
+    # The copy aligns each chunk in memory, which the peer needs to run at full speed.
+    data = client.persist(
+        [da.from_array(a, (250_000, *a.shape[1:])).map_blocks(np.copy) for a in (X, y)]
+    )
     wait(data)
     fit = logistic.fit(*data)
     assert is_close(fit.theta)
@@ -56,7 +60,7 @@ def contest(client, raw):
     for solver in SOLVERS:
         taken = peer_time(solver, *data, is_close, seconds)
         fastest, seconds = (solver, taken) if taken < seconds else (fastest, seconds)
-    passes = fit.result.nfev + 1  # One more measures the columns.
+    passes = fit.result.nfev + 1  # One more draws a sample.
     name = f"2,000,000 x 30, {'raw' if raw else 'scaled'}"
     row(name, show(ours), passes, fastest, show(seconds), f"{seconds / ours:.1f}x")
 

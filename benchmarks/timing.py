@@ -8,7 +8,7 @@ import numpy as np
 
 
 def best_time(function, budget=1.0, most=25):
-    """The shortest of several runs, in seconds, after one that warms up. A long run stands alone."""
+    """The shortest of several runs, in seconds, after a warm-up. A long run stands alone."""
     time.sleep(0.15)  # Lets the previous contender's BLAS threads stop spinning.
     times = []
     while len(times) < 2 or (sum(times) < budget and len(times) <= most):

@@ -31,7 +31,7 @@ def judge(run: Run, model: Model) -> Verdict:
     if not is_candidate(run, model):
         return Verdict(None, point)
     doubtful = model.negative is not None or bool(model.flat)
-    near = run.relative_size(model.step) <= math.sqrt(run.tol)
+    near = model.T is not None and run.relative_size(model.step) <= math.sqrt(run.tol)
     if (doubtful or not near) and fades_away(run, point, run.objective.x0):
         return Verdict(Status.no_minimum, point)
     if not run.hints.polish and _small_enough(run, point, model.gap) and _is_short(run, model.step):
@@ -109,7 +109,10 @@ def _confirm(run: Run, model: Model) -> Verdict:
             new_step, new_gap = ratio * step, ratio**2 * gap
         else:
             new_step, new_gap = newton(run, model.T, trial)
-        slack = max(objective.noise(point.J), run.target(point.J, gap), 100 * model.rounding_gap)
+        # The lowest of many noisy costs lies well below its neighbours, so a small rise is normal.
+        slack = max(
+            10 * objective.noise(point.J), run.target(point.J, gap), 100 * model.rounding_gap
+        )
         if not (trial.J <= point.J + slack and new_gap < gap / 2):
             # Only noise excuses this. At a kink the gradient stays large however close we get.
             excused = negligible or gap <= 100 * model.rounding_gap

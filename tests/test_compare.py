@@ -112,7 +112,7 @@ def test_profiles():
     assert_allclose(x, [1, calls["gd"][2] / calls["auto"][2]])
     assert_allclose([shares["gd"], shares["auto"]], [[0, 1 / 3], [1, 1]])
     x, shares = result.data_profile()
-    assert_array_equal(x, np.sort([*calls["auto"] / [3, 5, 4], calls["gd"][2] / 4]))
+    assert_array_equal(x, np.unique([*calls["auto"] / [3, 5, 4], calls["gd"][2] / 4]))
     assert "1 of 3" in str(result) and len(result.to_records()) == 6
     assert len(result.plot("data").lines) == 2
 

@@ -24,7 +24,7 @@ from costfn.models import (
     softmax,
 )
 from tests.costs import logistic_cost, logistic_optimum
-from tests.test_models import huber, ones, sample
+from tests.test_models import hard_data, huber, ones, sample
 
 X, Z, Y = sample(3000, 4)
 X, Z, Y = X[np.argsort(Y)] * [1, 10, 100, 0.1] + 3, Z[np.argsort(Y)], np.sort(Y)
@@ -95,6 +95,22 @@ def test_bad_data_in_one_chunk():
     ]:
         with pytest.raises(ValueError, match=match):
             logistic.fit(da.from_array(X_part, (1000, 4)), da.from_array(y_part, 700))
+
+
+@pytest.mark.parametrize(
+    "kind", ["sorted", "rare class", "rare column", "timestamps", "duplicates", "nearly ones"]
+)
+def test_a_start_from_a_sample_survives_hard_data(kind):
+    X, y, plain = hard_data(kind, 40_000)
+    if kind == "nearly ones":
+        X[:, 0], X[[7, 30_001], 0], y[[7, 30_001]] = 1, 0, (0, 1)
+    fit = logistic.fit(da.from_array(X, (9000, -1)), y)
+    assert fit.result.success and fit.theta.size == X.shape[1] + 1
+    best = logistic_optimum(ones((plain - plain.mean(0)) / plain.std(0)), y)[1]
+    assert_allclose(logistic_cost(fit.theta, ones(X), y)[0], best, rtol=1e-8)
+    X[::3, 2] = np.nan
+    with pytest.raises(ValueError, match=r"X\[\d+, 2\] is nan"):
+        logistic.fit(da.from_array(X, (9000, -1)), y)
 
 
 @pytest.mark.parametrize("layout", [*LAYOUTS, "in memory"])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -14,12 +15,15 @@ from costfn._inputs import Array
 from costfn.models._parallel import Combine, add
 from costfn.models._rows import (
     BlockFunction,
+    Converter,
     LocalRows,
     check_numeric_columns,
     check_sizes,
+    differs_from_one,
     distinct,
     is_dask,
     matrix,
+    sample_indices,
     vector,
 )
 
@@ -64,7 +68,9 @@ def dask_rows(X: Any, y: Any) -> "DaskRows":
             first = int(np.searchsorted(y_edges, start, "right")) - 1
             last = int(np.searchsorted(y_edges, start + size))
             skip = start - int(y_edges[first])
-            kept.append((part, dask.delayed(_cut)(y_parts[first:last], skip, size), size))
+            whole = last == first + 1 and size == y_sizes[first]
+            cut = y_parts[first] if whole else dask.delayed(_cut)(y_parts[first:last], skip, size)
+            kept.append((part, cut, size))
         start += size
     X_kept, y_kept, sizes = map(list, zip(*kept))
     return DaskRows(X_kept, y_kept, sizes, n, sparse, name)
@@ -93,11 +99,39 @@ def _cut(parts: list[Any], skip: int, size: int) -> Array:
     return np.concatenate([vector(part) for part in parts if len(part)])[skip : skip + size]
 
 
-def _on_chunk(action: Callable[[LocalRows], Any], X: Any, y: Any, first_row: int) -> Any:
+def _targets(converters: tuple[Converter, ...], y: Any) -> Array:
+    return reduce(lambda y, convert: convert(y), converters, vector(y))
+
+
+def _on_chunk(
+    action: Callable[[LocalRows], Any],
+    converters: tuple[Converter, ...],
+    X: Any,
+    y: Any,
+    first_row: int,
+) -> Any:
     # Dask already gives each core a task.
-    rows = LocalRows(matrix(X), y, first_row, threads=1)
+    rows = LocalRows(
+        matrix(X), None if y is None else _targets(converters, y), first_row, threads=1
+    )
     check_sizes(rows.m, None if y is None else len(y), need_rows=False)
     return action(rows)
+
+
+def _chunk_labels(converters: tuple[Converter, ...], y: Any, first_row: int) -> Array:
+    return distinct(_targets(converters, y), first_row)
+
+
+def _chunk_sample(stride: int, rows: LocalRows) -> LocalRows:
+    # A row that does not start with 1 joins in, so the sample shows whether X has the ones.
+    others = np.flatnonzero(rows.map(differs_from_one))[:1] if rows.n else np.zeros(0, int)
+    return rows.take(np.union1d(sample_indices(rows.m, stride), others))
+
+
+def _on_stack(action: Callable[[LocalRows], Any], parts: list[Any]) -> Any:
+    stack = scipy.sparse.vstack if parts[0].sparse else np.vstack
+    X, y = stack([part.X for part in parts]), np.concatenate([part.y for part in parts])
+    return action(LocalRows(matrix(X), y))
 
 
 class _Opaque:
@@ -114,18 +148,29 @@ def _task(function: Callable[..., Any]) -> Any:
     return dask.delayed(_Opaque(function), pure=False)
 
 
+@dataclass(frozen=True, eq=False)
 class DaskRows:
+    """`X` and `y` list delayed chunks. Each task converts its own y, which spares it a second."""
+
+    X: list[Any]
+    y: list[Any]
+    sizes: list[Any]
+    n: int
+    sparse: bool
+    name: str  # Dask's token for y, or "" if it has none.
+    converters: tuple[Converter, ...] = ()
     remote = True
 
-    def __init__(
-        self, X: list[Any], y: list[Any], sizes: list[Any], n: int, sparse: bool, name: str
-    ) -> None:
-        self.X, self.y, self.sizes, self.n, self.sparse, self.name = X, y, sizes, n, sparse, name
-        self.m: int = sum(sizes)
-        self.starts = [int(start) for start in np.nan_to_num(np.cumsum([0, *sizes[:-1]]))]
+    @property
+    def m(self) -> int:
+        return int(sum(self.sizes))
+
+    @property
+    def starts(self) -> list[int]:
+        return [int(start) for start in np.nan_to_num(np.cumsum([0, *self.sizes[:-1]]))]
 
     def _tasks(self, action: Callable[[LocalRows], Any]) -> list[Any]:
-        task = _task(partial(_on_chunk, action))
+        task = _task(partial(_on_chunk, action, self.converters))
         return [task(*chunk) for chunk in zip(self.X, self.y, self.starts)]
 
     def reduce(self, function: BlockFunction, combine: Combine = add) -> Any:
@@ -142,23 +187,27 @@ class DaskRows:
         chunks = [da.from_delayed(part, shape, meta=meta) for part, shape in zip(parts, shapes)]
         return da.concatenate(chunks)
 
-    def with_y(self, convert: Callable[[Array], Array]) -> "DaskRows":
-        y = list(map(_task(convert), self.y))
-        return DaskRows(self.X, y, self.sizes, self.n, self.sparse, y[0].key)
+    def on_sample(self, stride: int, action: Callable[[LocalRows], Any]) -> Any:
+        parts = self._tasks(partial(_chunk_sample, stride))
+        return dask.compute(_task(partial(_on_stack, action))(parts), optimize_graph=False)[0]
+
+    def with_y(self, convert: Converter) -> "DaskRows":
+        return replace(self, name="", converters=(*self.converters, convert))
 
     def take(self, rows: Any) -> "DaskRows":
         """The rows of a slice that starts at 0."""
         sizes = [min(size, rows.stop - start) for size, start in zip(self.sizes, self.starts)]
         sizes = [size for size in sizes if size > 0]
         X, y = ([part[:size] for part, size in zip(parts, sizes)] for parts in (self.X, self.y))
-        return DaskRows(X, y, sizes, self.n, self.sparse, y[-1].key)
+        return replace(self, X=X, y=y, sizes=sizes, name="")
 
     def labels(self) -> Array:
         def compute() -> Array:
-            found = dask.compute(*map(dask.delayed(distinct), self.y, self.starts))
+            task = _task(partial(_chunk_labels, self.converters))
+            found = dask.compute(*map(task, self.y, self.starts), optimize_graph=False)
             return np.unique(np.concatenate(found))
 
-        labels: Array = _remember("labels", self.name, compute)
+        labels: Array = _remember("labels", self.name, compute) if self.name else compute()
         return labels
 
     def require_finite(self) -> None:

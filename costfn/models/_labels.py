@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from costfn._inputs import Array
+from costfn._inputs import Array, real_array
 from costfn.models._rows import LocalRows, Rows
 
 
@@ -60,7 +60,9 @@ def encode_binary(rows: Rows, classes: Any) -> tuple[Rows, Array]:
         if y.dtype.kind in "biuf" and np.count_nonzero(y == 0) + np.count_nonzero(y == 1) == len(y):
             return rows, np.array([0, 1], dtype=y.dtype)
     elif classes is None and set(rows.labels().tolist()) <= {0, 1}:
-        classes = np.array([0, 1], dtype=rows.labels().dtype)
+        dtype = rows.labels().dtype
+        if dtype.kind in "biuf":
+            return rows.with_y(partial(real_array, name="y")), np.array([0, 1], dtype=dtype)
     return encode(rows, classes, 2)
 
 

@@ -50,7 +50,8 @@ def _block_moments(full: bool, X: Any, y: Array) -> Moments:
         X = X.astype(float, copy=False)
     else:
         head = X[:: m // 8 + 1]
-        if (abs(head[0]) > 8 * np.ptp(head, axis=0)).any():
+        # Ones add up exactly, so they need no shift, and no copy.
+        if ((abs(head[0]) > 8 * np.ptp(head, axis=0)) & (head[0] != 1)).any():
             shift[:n] = head[0]
             X = X - shift[:n]
     sums = np.append(column_sums(np.ones(m), X), y.sum())

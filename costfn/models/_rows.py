@@ -15,15 +15,23 @@ from costfn.models._parallel import Combine, add, fold
 BLOCK_ENTRIES = 2**18  # 2 MB stays in cache between X @ theta and X.T @ slope.
 BLOCK_ROWS = 2**14
 BlockFunction = Callable[[Any, Any], Any]
+Converter = Callable[[Array], Array]
 
 
 class Rows(Protocol):
     """Data in memory or on Dask. A block of X is float64, dense or sparse, and never empty."""
 
-    m: int
-    n: int
-    remote: bool
-    sparse: bool
+    @property
+    def m(self) -> int: ...
+
+    @property
+    def n(self) -> int: ...
+
+    @property
+    def remote(self) -> bool: ...
+
+    @property
+    def sparse(self) -> bool: ...
 
     def reduce(self, function: BlockFunction, combine: Combine = add) -> Any:
         """Combine function(X_block, y_block) over all blocks: one pass."""
@@ -31,7 +39,10 @@ class Rows(Protocol):
     def map(self, function: Callable[[Any], Array]) -> Any:
         """Stack function(X_block) over all blocks."""
 
-    def with_y(self, convert: Callable[[Array], Array]) -> "Rows": ...
+    def on_sample(self, stride: int, action: Callable[["LocalRows"], Any]) -> Any:
+        """action(one row in `stride`), computed where the data is."""
+
+    def with_y(self, convert: Converter) -> "Rows": ...
 
     def take(self, rows: Any) -> "Rows": ...
 
@@ -197,7 +208,9 @@ class LocalRows:
         if self.sparse:
             return self._sparse_blocks[rows.start]
         block = self.X[rows]
-        if block.dtype != np.float64 or 8 not in block.strides or min(block.strides) <= 0:
+        # BLAS takes nothing else. Chunks that came over a network are often not aligned.
+        regular = 8 in block.strides and min(block.strides) > 0 and block.flags.aligned
+        if block.dtype != np.float64 or not regular:
             block = block.astype(np.float64, order="K")
         return block
 
@@ -215,13 +228,16 @@ class LocalRows:
     def map(self, function: Callable[[Any], Array]) -> Any:
         return np.concatenate(self.reduce(lambda X, _: [function(X)], iadd))
 
-    def with_y(self, convert: Callable[[Array], Array]) -> "LocalRows":
+    def with_y(self, convert: Converter) -> "LocalRows":
         assert self.y is not None
         return LocalRows(self.X, convert(self.y), self.first_row, self.threads)
 
     def take(self, rows: Any) -> "LocalRows":
         assert self.y is not None
         return LocalRows(self.X[rows], self.y[rows])
+
+    def on_sample(self, stride: int, action: Callable[["LocalRows"], Any]) -> Any:
+        return action(self.take(sample_indices(self.m, stride)))
 
     def labels(self) -> Array:
         assert self.y is not None
@@ -238,6 +254,19 @@ class LocalRows:
                 _refuse("X", f"[{first + entries.row[k]}, {entries.col[k]}] is {entries.data[k]}")
         if self.y is not None and self.y.dtype.kind == "f":
             _refuse("y", first_non_finite(self.y, self.first_row))
+
+
+def sample_indices(m: int, stride: int) -> Array:
+    """One random row from each run of `stride`, so that no ordering biases them."""
+    starts = np.arange(0, m, stride)
+    offsets = np.random.default_rng(0).integers(stride, size=len(starts))
+    return np.asarray(np.minimum(starts + offsets, m - 1))
+
+
+def differs_from_one(X: Any) -> Array:
+    """For each row of a block, whether its first entry rules out a column of ones."""
+    first = X[:, [0]].toarray().ravel() if scipy.sparse.issparse(X) else X[:, 0]
+    return np.asarray(first != 1)
 
 
 def _refuse(name: str, where: str | None) -> None:

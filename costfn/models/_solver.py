@@ -1,6 +1,7 @@
 """Fits a model of linear scores: picks a start, coordinates and hints for `minimize`."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,12 +28,13 @@ from costfn.models._newton import (
     unit_coordinates,
 )
 from costfn.models._pass import Family, cost
-from costfn.models._rows import LocalRows, Rows
+from costfn.models._rows import LocalRows, Rows, differs_from_one, sample_indices
 
 NEWTON_UP_TO = 1000  # Parameters, for dense X.
 SPARSE_NEWTON_UP_TO = 100
 SMALL_DATA = 300_000  # Entries of X. Below this, polishing theta costs next to nothing.
 SAMPLE_SHARE = 14
+REMOTE_SAMPLE = 2**21  # Entries of X that may travel to one worker.
 LATE_CURVATURE = 0.02  # A classifier that fits well has about this much left in each row.
 
 
@@ -46,6 +48,11 @@ class Task:
     classes: int = 1
     quadratic: bool = False
 
+    @property
+    def size(self) -> int:
+        """The number of parameters, if X has no column of ones."""
+        return self.classes * (self.rows.n + 1)
+
     def zeros(self, features: int) -> Array:
         return np.zeros(features + 1 if self.classes == 1 else (self.classes, features + 1))
 
@@ -57,8 +64,7 @@ class Task:
 
 
 def _block_has_ones(X: Any, y: Any) -> tuple[int]:
-    first = X[:, [0]].toarray() if scipy.sparse.issparse(X) else X[:, 0]
-    return (int(np.count_nonzero(first != 1)),)
+    return (int(np.count_nonzero(differs_from_one(X))),)
 
 
 def has_ones(rows: Rows) -> bool:
@@ -89,7 +95,7 @@ def solve(task: Task, theta0: Array | None, keywords: dict[str, Any]) -> Result:
             start = task.zeros(features or 0) if theta0 is None else theta0
             check_finite(rows, *task.cost(start))
             return minimize(task.cost, start, **keywords)
-        size = task.classes * (rows.n + 1)
+        size = task.size
         if rows.sparse:
             newton = size <= SPARSE_NEWTON_UP_TO and task.classes == 1
         else:
@@ -108,51 +114,83 @@ def _cold_start(task: Task, stats: Moments) -> Array:
     theta = task.zeros(len(stats.mean) - 1)
     if task.family.intercept:
         # A sample can miss a rare class altogether.
-        y = getattr(task.rows, "y", None) if stats.m < task.rows.m else None
+        rows = task.rows
+        y = rows.y if isinstance(rows, LocalRows) and stats.m < rows.m else None
         with np.errstate(all="ignore"):
             best = task.family.intercept(stats.mean[-1] if y is None else y.mean())
         theta[0] = best if math.isfinite(best) else 0.0
     return theta
 
 
+def _sample_stride(task: Task) -> int:
+    """One row in how many makes a useful sample, or 0 if there are too few rows for that."""
+    rows = task.rows
+    count = rows.m // SAMPLE_SHARE
+    if rows.remote:
+        count = min(count, REMOTE_SAMPLE // (rows.n + 1))
+    stride = rows.m // max(count, 16 * task.size, 2000)
+    return stride if stride >= 3 and not task.quadratic else 0
+
+
+def _informs(task: Task, sample: LocalRows) -> bool:
+    """With rare events it is their number that counts, and a sample may hold too few."""
+    return not task.family.intercept or np.asarray(sample.y).var() * sample.m >= 2 * task.size
+
+
 def _draw_sample(task: Task) -> Rows | None:
-    """Rows from all over the data, one from each run, so that no ordering biases them."""
-    rows, size = task.rows, task.classes * (task.rows.n + 1)
-    count = max(rows.m // SAMPLE_SHARE, 16 * size, 2000)
-    if not isinstance(rows, LocalRows) or task.quadratic or 3 * count > rows.m:
+    if not isinstance(task.rows, LocalRows) or not (stride := _sample_stride(task)):
         return None
-    stride = rows.m // count
-    offsets = np.random.default_rng(0).integers(stride, size=rows.m // stride)
-    sample = rows.take(np.arange(len(offsets)) * stride + offsets)
-    # With rare events it is their number that informs, and a sample holds too few.
-    if task.family.intercept and np.asarray(sample.y).var() * sample.m < 2 * size:
-        return None
-    return sample
+    sample = task.rows.take(sample_indices(task.rows.m, stride))
+    return sample if _informs(task, sample) else None
+
+
+def _fit_on_worker(family: Family, lam_per_row: float, classes: int, sample: LocalRows) -> Any:
+    """For a fit on Dask: the sample's moments, its optimum and the size of J. None if unfit."""
+    task = Task(family, sample, lam_per_row * sample.m, classes)
+    with suppress(ValueError), quietly():  # The pass over all rows will name a bad entry.
+        stats = _feature_moments(sample, None, full=True)
+        if _informs(task, sample) and not is_singular(correlation(stats, lam_per_row)):
+            result = solve(task, None, {"tol": 1e-6, "max_evals": 30, "progress": False})
+            if result.success:
+                return stats, result.x, abs(task.cost(0 * result.x)[0]) or None
+    return None
+
+
+def _survey(task: Task, features: int | None) -> tuple[Moments, Rows | None]:
+    """The columns' moments, and the sample that they come from if one is good enough."""
+    rows = task.rows
+    if sample := _draw_sample(task):
+        with suppress(ValueError):  # The pass over all rows will name a bad entry.
+            stats = _feature_moments(sample, features, full=True)
+            if not is_singular(correlation(stats, task.lam / rows.m)):
+                return stats, sample
+    return _feature_moments(rows, features, full=True), None
 
 
 def _by_newton(
     task: Task, features: int | None, theta0: Array | None, keywords: dict[str, Any]
 ) -> Result:
     rows, lam = task.rows, task.lam
-    sample = _draw_sample(task)
-    try:
-        stats = _feature_moments(sample or rows, features, full=True)
-    except ValueError:
-        rows.require_finite()  # For the row's number in the user's X.
-        raise
-    if sample and is_singular(correlation(stats, lam / rows.m)):
-        sample, stats = None, _feature_moments(rows, features, full=True)
-    redundant = None if sample else redundancies(rows, stats, lam)
+    options: dict[str, Any] = {"x_scale": 1.0}
+    found, sample = None, None
+    if rows.remote and theta0 is None and (stride := _sample_stride(task)):
+        found = rows.on_sample(
+            stride, partial(_fit_on_worker, task.family, lam / rows.m, task.classes)
+        )
+    if found:
+        stats, theta0, options["cost_scale"] = found
+    else:
+        stats, sample = _survey(task, features)
+    redundant = None if stats.m < rows.m else redundancies(rows, stats, lam)
     coordinates = unit_coordinates(stats, lam / rows.m)
     problem = NewtonProblem(task.family, rows, lam, coordinates, task.classes, sample, redundant)
     cold = _cold_start(task, stats)
-    options: dict[str, Any] = {"x_scale": 1.0}
     if task.quadratic:
         theta0 = solve_normal(task.family.loss, rows, stats, lam)
         problem.constant = scipy.linalg.block_diag(1, stats.scatter[:-1, :-1] / rows.m)
         spread = math.sqrt(stats.variance[-1]) or abs(stats.mean[-1]) or 1.0
         options = {"x_scale": spread, "cost_scale": spread**2 / 2}
-    elif theta0 is not None or sample:
+    elif not found and (theta0 is not None or sample):
         few = Task(task.family, sample or rows, lam * (sample or rows).m / rows.m, task.classes)
         if sample and theta0 is None:
             diagonal = task.family.convex and task.classes == 1 and looks_uncorrelated(stats)
