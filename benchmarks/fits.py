@@ -5,6 +5,7 @@ tolerance, and the better of one thread and all.
 """
 
 import multiprocessing
+import os
 import sys
 import time
 import warnings
@@ -37,9 +38,9 @@ def dense(model, m, n, raw, seed=0):
         X *= 10 ** rng.uniform(-2, 2, n)
     if model is logistic:
         return X, (rng.random(m) < expit(2 * z + 0.5)).astype(float)
-    return X, rng.poisson(np.exp(z / 2)).astype(float) if model is poisson else z + rng.normal(
-        size=m
-    )
+    if model is poisson:
+        return X, rng.poisson(np.exp(z / 2)).astype(float)
+    return X, z + rng.normal(size=m)
 
 
 def text_like(m=100_000, n=50_000, words=60, seed=0):
@@ -106,43 +107,39 @@ def peers(model, X):
         )
 
 
-def _try_peer(name, data, model, optimum, to_beat, pipe):
-    """Report after each step, so that the parent can cut a hopeless peer short."""
+def _try_peer(make, data, model, optimum, pipe):
+    """Report before each try, so that the parent can cut a hopeless peer short."""
     warnings.simplefilter("ignore")
-    model = {m.name: m for m in (linear, logistic, poisson, softmax)}[model]
-    X, y = data
-    make = dict(peers(model, X))[name]
     for tol in TOLERANCES:
-        pipe.send(None)
-        began = time.perf_counter()
-        fitted = make(tol).fit(X, y)
-        if time.perf_counter() - began > 3 * to_beat + 0.5:
-            break  # A tighter tolerance or another thread count will not make that up.
+        pipe.send("trying")
+        with threadpool_limits(1):
+            fitted = make(tol).fit(*data)
         theta = np.c_[np.ravel(fitted.intercept_), np.atleast_2d(fitted.coef_)].squeeze()
-        if model.cost_function(theta, X, y, LAM)[0] - optimum <= 1e-6 * abs(optimum):
+        if model.cost_function(theta, *data, LAM)[0] - optimum <= 1e-6 * abs(optimum):
+            pipe.send("timing")
             times = []
             for threads in (1, None):
-                pipe.send(None)
                 with threadpool_limits(threads):
-                    times.append(best_time(lambda tol=tol: make(tol).fit(X, y)))
+                    times.append(best_time(lambda tol=tol: make(tol).fit(*data)))
             pipe.send(min(times))
             return
     pipe.send(np.inf)
 
 
-def peer_time(name, data, model, optimum, to_beat):
-    """Seconds, or inf if it never gets there or is far slower than `to_beat`."""
-    context = multiprocessing.get_context("spawn")
+def peer_time(make, data, model, optimum, to_beat):
+    """Seconds, or inf if it never gets there or is so slow that all cores could not catch up."""
+    context = multiprocessing.get_context("fork")  # The data is shared, not copied.
     receiver, sender = context.Pipe(duplex=False)
-    arguments = (name, data, model.name, optimum, to_beat, sender)
-    process = context.Process(target=_try_peer, args=arguments)
+    process = context.Process(target=_try_peer, args=(make, data, model, optimum, sender))
     process.start()
-    seconds = receiver.recv()
-    while seconds is None:
-        seconds = receiver.recv() if receiver.poll(5 * to_beat + 3) else np.inf
+    sender.close()
+    said = receiver.recv()
+    while isinstance(said, str):
+        patience = os.cpu_count() * to_beat + 0.5 if said == "trying" else None
+        said = receiver.recv() if receiver.poll(patience) else np.inf
     process.kill()
     process.join()
-    return seconds
+    return said
 
 
 def main(*only):
@@ -157,8 +154,8 @@ def main(*only):
         assert result.success and result.fun - optimum <= 1e-7 * abs(optimum)
         ours = best_time(lambda model=model, data=data: model.fit(*data, LAM), budget=2)
         fastest, seconds = "none", 30 * ours
-        for peer, _ in peers(model, X):
-            taken = peer_time(peer, data, model, optimum, seconds)
+        for peer, make in peers(model, X):
+            taken = peer_time(make, data, model, optimum, seconds)
             fastest, seconds = (peer, taken) if taken < seconds else (fastest, seconds)
         time.sleep(0.5)
         ratios.append(seconds / ours)

@@ -23,7 +23,12 @@ def network():
 
     np.testing.assert_allclose(ours()[1], plain.network_cost(theta, *args)[1], atol=1e-12)
     work = "Network 400-25-10, 5,000 rows"
-    race(work, ours, "Plain NumPy", lambda: plain.network_cost(theta, *args))
+
+    def as_in_the_course():
+        return plain.network_cost(theta, 25, plain.ones(X), np.eye(10)[y], 1)
+
+    race(work, ours, "NumPy, from the same X and y", as_in_the_course)
+    race(work, ours, "NumPy, ones and one-hot y prepared", lambda: plain.network_cost(theta, *args))
     peer = MLPClassifier([25], "logistic", solver="lbfgs", max_iter=30, tol=0, random_state=0)
     with warnings.catch_warnings(action="ignore"):
         fit = lambda: net.fit(X, y, 1, max_iter=30)  # noqa: E731
@@ -32,7 +37,7 @@ def network():
 
 def ratings(folder):
     data = scipy.io.loadmat(folder / "coursework/ex8_movies.mat")
-    Y, R = (np.ascontiguousarray(data[name], float) for name in "YR")
+    Y, R = (data[name].astype(float) for name in "YR")
     model, observed = CollaborativeFilter(*Y.shape, 10), CollaborativeFilter.observed(Y, R)
     theta = model.initial_theta()
 
@@ -40,7 +45,13 @@ def ratings(folder):
         return model.cost_function(theta, *observed, 10)
 
     np.testing.assert_allclose(ours()[1], plain.ratings_cost(theta, Y, R, 10)[1], atol=1e-9)
-    race("Exercise 8 ratings", ours, "Dense formula", lambda: plain.ratings_cost(theta, Y, R, 10))
+    race(
+        "Exercise 8 ratings", ours, "Dense, as loaded", lambda: plain.ratings_cost(theta, Y, R, 10)
+    )
+    Y, R = Y.copy("C"), R.copy("C")
+    race(
+        "Exercise 8 ratings", ours, "Dense, row-major", lambda: plain.ratings_cost(theta, Y, R, 10)
+    )
 
 
 def main():

@@ -43,18 +43,14 @@ class CollaborativeFilter:
 
     def initial_theta(self, seed: int | None = None) -> Array:
         """Small normal values."""
-        return 0.1 * np.random.default_rng(self.seed if seed is None else seed).normal(
-            size=self.size
-        )
+        rng = np.random.default_rng(self.seed if seed is None else seed)
+        return 0.1 * rng.normal(size=self.size)
 
     def factors(self, theta: Any) -> tuple[Array, Array]:
         """The items' and the users' features: the coursework's X and Theta."""
-        items, users = np.split(
-            sized_theta(theta, self.size, self), [self.n_items * self.n_features]
-        )
-        return items.reshape(self.n_features, -1).T.copy(), users.reshape(
-            self.n_features, -1
-        ).T.copy()
+        parts = np.split(sized_theta(theta, self.size, self), [self.n_items * self.n_features])
+        items, users = (part.reshape(self.n_features, -1).T.copy() for part in parts)
+        return items, users
 
     def _pairs(self, X: Any) -> Array:
         """X as a (2, m) integer array."""
@@ -137,9 +133,7 @@ class CollaborativeFilter:
         cost = partial(self._cost, pairs=pairs, y=ratings - means[pairs[0]], lam=lam)
         with one_blas_thread():
             result = minimize(cost, start, **keywords)
-        rated = scipy.sparse.csr_array(
-            (np.ones(len(ratings), bool), pairs[::-1]), (self.n_users, self.n_items)
-        )
+        rated = np.sort(pairs[1] * self.n_items + pairs[0])
         predict = partial(self.predict, means=means)
         return RatingsFit(
             repr(self), result.x, result, lam, None, predict, means=means, _rated=rated
@@ -153,11 +147,13 @@ class CollaborativeFilter:
 
 
 def _products(items: Array, users: Array, i: Array, j: Array) -> Array:
-    products = np.empty(len(i))
+    products, ones = np.empty(len(i)), np.ones(items.shape[1])
     size = max(2**15 // items.shape[1], 64)  # The gathered rows stay in cache.
     for start in range(0, len(i), size):
         part = slice(start, start + size)
-        np.einsum("ij,ij->i", items.take(i[part], 0), users.take(j[part], 0), out=products[part])
+        terms = items.take(i[part], 0)
+        terms *= users.take(j[part], 0)
+        np.dot(terms, ones, out=products[part])
     return products
 
 
@@ -166,12 +162,13 @@ class RatingsFit(Fit):
     """A fitted filter. `means` is what normalization took from each item, or zeros."""
 
     means: Array
-    _rated: Any
+    _rated: Array  # Sorted values of user * n_items + item.
 
     def recommend(self, user: int, count: int = 10) -> tuple[Array, Array]:
         """The best `count` items that the user has not rated, and their predicted ratings."""
         user, items = whole_number(user, "user"), np.arange(len(self.means))
         ratings = self.predict(np.c_[items, np.full(len(items), user)])
-        unrated = np.setdiff1d(items, self._rated[[user]].indices)
+        first, last = np.searchsorted(self._rated, [user * len(items), (user + 1) * len(items)])
+        unrated = np.setdiff1d(items, self._rated[first:last] % len(items))
         best = unrated[np.argsort(-ratings[unrated], kind="stable")[: whole_number(count, "count")]]
         return best, ratings[best]

@@ -44,7 +44,7 @@ def apply_to_rows(output: Output, theta: Array, X: Any, widths: tuple[int, ...])
             "Pass the same columns as in training, with one row per example."
         )
     try:
-        return rows.map(partial(_checked, output, theta))
+        return rows.map(partial(output, theta))
     except _NotFinite:
         rows.require_finite()
         raise
@@ -54,15 +54,13 @@ class _NotFinite(ValueError):
     pass
 
 
-def _checked(output: Output, theta: Array, X: Any) -> Array:
-    # Labels and probabilities would hide a NaN or inf, so look at X, which is still in cache.
-    entries = X.data if hasattr(X, "indptr") else X
-    if not math.isfinite((entries @ np.ones(entries.shape[-1])).sum()):
+def check_block(X: Any, sums: Array) -> None:
+    """Labels and probabilities would hide a NaN or inf in X, but weighted `sums` of rows do not."""
+    if not math.isfinite(sums.sum()):
         try:
             LocalRows(X, None).require_finite()
         except ValueError as error:
             raise _NotFinite(f"In one chunk of the data, {error}") from None
-    return output(theta, X)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

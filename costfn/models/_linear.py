@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 
 from costfn._inputs import Array, finite_array, real_array
 from costfn._threads import one_blas_thread
-from costfn.models._fit import Fit, apply_to_rows, check_finite, check_lam
+from costfn.models._fit import Fit, apply_to_rows, check_block, check_finite, check_lam
 from costfn.models._labels import encode_binary, given_classes
 from costfn.models._least_squares import solve_normal, solve_wide
 from costfn.models._moments import moments
@@ -46,7 +46,9 @@ def predict_scores(link: Callable[[Array], Array] | None, theta: Array, X: Any) 
 
 
 def _linked(link: Callable[[Array], Array] | None, theta: Array, X: Any) -> Array:
-    return scores(theta, X) if link is None else link(scores(theta, X))
+    z = scores(theta, X)
+    check_block(X, z)
+    return z if link is None else link(z)
 
 
 class LinearModel:

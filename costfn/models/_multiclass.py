@@ -122,7 +122,7 @@ class Softmax(_Multiclass):
 
 def one_hot_log_loss(z: Array, y: Array) -> tuple[float, Array]:
     """The log loss of each column of z against "y is this column". A lone column is class 1."""
-    return log_loss(z, y[:, None] == np.arange(z.shape[1]) + (z.shape[1] == 1))
+    return log_loss(z, (y == np.arange(z.shape[1])[:, None] + (z.shape[1] == 1)).T)
 
 
 def _shares(z: Array) -> Array:

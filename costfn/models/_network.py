@@ -11,7 +11,7 @@ from scipy.special import expit
 from costfn._inputs import Array, whole_number
 from costfn._minimize import check_keywords, minimize
 from costfn._threads import one_blas_thread
-from costfn.models._fit import Fit, apply_to_rows, check_finite, check_lam, sized_theta
+from costfn.models._fit import Fit, apply_to_rows, check_block, check_finite, check_lam, sized_theta
 from costfn.models._labels import encode, encode_binary, given_classes
 from costfn.models._linear import pick_label
 from costfn.models._multiclass import one_hot_log_loss
@@ -86,9 +86,8 @@ class NeuralNetwork:
         weights = theta.copy()
         for matrix in _matrices(self.shapes, weights):
             matrix[:, 0] = 0
-        return float(total + lam / 2 * np.square(weights).sum()) / rows.m, (
-            grad + lam * weights
-        ) / rows.m
+        J = float(total + lam / 2 * np.square(weights).sum()) / rows.m
+        return J, (grad + lam * weights) / rows.m
 
     def fit(
         self,
@@ -147,6 +146,7 @@ def _forward(matrices: list[Array], X: Any) -> list[Any]:
 def _output(
     shapes: list[tuple[int, int]], link: Callable[[Array], Array], theta: Array, X: Any
 ) -> Array:
+    check_block(X, X @ np.ones(X.shape[1]))
     return link(_forward(_matrices(shapes, theta), X)[-1])
 
 
@@ -160,7 +160,7 @@ def _block_cost(
     for layer, target in reversed(list(enumerate(_matrices(shapes, grad)))):
         target[...] = pull_back(delta, inputs[layer], target.shape[1])
         if layer:
-            delta = delta @ matrices[layer][:, 1:]
+            delta = (matrices[layer][:, 1:].T @ delta.T).T
             delta *= inputs[layer]
             delta *= 1 - inputs[layer]
     return total, grad

@@ -34,10 +34,12 @@ class Family:
 
 
 def scores(theta: Array, X: Any) -> Array:
-    if X.shape[1] == theta.shape[-1]:
-        return np.asarray(X @ theta.T)
-    z: Array = X @ theta[..., 1:].T
-    z += theta[..., 0]
+    implied = X.shape[1] < theta.shape[-1]
+    weights = theta[..., 1:] if implied else theta
+    # Column-major scores make each later step run over long vectors.
+    z: Array = (weights @ X.T).T if isinstance(X, np.ndarray) else X @ weights.T
+    if implied:
+        z += theta[..., 0]
     return z
 
 

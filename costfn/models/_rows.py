@@ -1,6 +1,7 @@
 """X and y as blocks of rows: the one way in which a model reads its data."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
 from operator import iadd
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from costfn.models._parallel import Combine, add, fold
 
 BLOCK_ENTRIES = 2**18  # 2 MB stays in cache between X @ theta and X.T @ slope.
 BLOCK_ROWS = 2**14
+UNTHREADED_ENTRIES = 2**13  # BLAS uses one thread anyway, and limiting it would double the time.
 BlockFunction = Callable[[Any, Any], Any]
 Converter = Callable[[Array], Array]
 
@@ -222,7 +224,8 @@ class LocalRows:
 
         if len(self._slices) > 1:
             return fold(work, self._slices, combine, self.threads)
-        with one_blas_thread(), np.errstate(all="ignore"):
+        tiny = self.m * self.n <= UNTHREADED_ENTRIES
+        with nullcontext() if tiny else one_blas_thread(), np.errstate(all="ignore"):
             return work(self._slices[0])
 
     def map(self, function: Callable[[Any], Array]) -> Any:

@@ -1,0 +1,55 @@
+"""The layers, the public names, and what `import costfn` loads."""
+
+import ast
+import inspect
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+import costfn
+
+PACKAGE = Path(costfn.__file__).parent
+OBJECTIVE = "_inputs _result _threads _progress _bounds _differences _objective _run"
+PRESENTATION = "__init__ octave plot testing problems _compare _benchmark _contenders _tables"
+LAYERS = {
+    **dict.fromkeys(OBJECTIVE.split(), 0),
+    **dict.fromkeys(["models", "features"], 2),
+    **dict.fromkeys(PRESENTATION.split(), 3),
+}
+OPTIMIZER = 1
+
+
+def test_imports_point_down():
+    for path in PACKAGE.rglob("*.py"):
+        own = LAYERS.get(path.relative_to(PACKAGE).parts[0].removesuffix(".py"), OPTIMIZER)
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("costfn"):
+                assert LAYERS.get(node.module.split(".")[1], OPTIMIZER) <= own, (path, node.module)
+
+
+@pytest.mark.parametrize(
+    "part", ["", "features", "models", "octave", "plot", "problems", "testing"]
+)
+def test_public_names_have_docstrings(part):
+    module = getattr(costfn, part) if part else costfn
+    for name in module.__all__:
+        thing = getattr(module, name)
+        assert inspect.getdoc(thing), name
+        owner = thing if inspect.isclass(thing) else type(thing)
+        for label, method in inspect.getmembers(owner, inspect.isfunction):
+            assert label.startswith("_") or inspect.getdoc(method), f"{name}.{label}"
+
+
+def test_importing_loads_no_extra():
+    code = (
+        "import sys, costfn.models, costfn.octave, costfn.plot, costfn.testing; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"dask", "hypothesis", "matplotlib", "oct2py", "pandas", "sklearn"} & set(loaded)
+
+
+def test_version():
+    assert costfn.__version__ == version("costfn")
