@@ -37,7 +37,9 @@ def _dense_stage(run: Run, model: Model, tighten: float, guard: SignGuard | None
     patience = run.hints.hess_cost if run.hess else 60 + 4 * run.n
     if guard and not _newton_is_safe(run, model, guard):
         T = _damped(run, T)
-    return bfgs(run, T, preconditioned=True, patience=patience, tighten=tighten, guard=guard)
+    # Where a Hessian is soon renewed, it pays to follow each direction further.
+    c2 = 0.4 if run.hess and patience < 3 else 0.9
+    return bfgs(run, T, preconditioned=True, patience=patience, tighten=tighten, c2=c2, guard=guard)
 
 
 def _newton_is_safe(run: Run, model: Model, guard: SignGuard) -> bool:

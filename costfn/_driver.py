@@ -55,7 +55,8 @@ def _bound_is_met(run: Run) -> bool:
     if run.hints.min_curvature is None:
         return False
     gap = bounded_gap(run, run.point)
-    return gap <= run.target(run.point.J, gap)
+    # The bound is far above the true gap, so it need only keep the promise and near the aim.
+    return gap <= min(run.tol * run.fall(run.point.J), 30 * run.target(run.point.J, gap))
 
 
 def check_gradient_cheaply(run: Run) -> None:
@@ -89,7 +90,7 @@ def drive(run: Run, stage: Stage, *, examine_first: bool = False, rescue: bool =
         model = _pass_verdict(run, learnt)
         point = run.point
         aim = max(run.target(point.J, model.gap), objective.noise(point.J))
-        if model.gap > aim and fades_away(run, point, objective.x0):
+        if run.nit >= 20 and model.gap > aim and fades_away(run, point, objective.x0):
             raise Stop(Status.no_minimum, ASYMPTOTE)
         stuck = J_before - point.J <= max(aim, 1e-3 * model.gap)
         if stuck and rescue and (found := line_search(objective, point, model.step)):

@@ -12,7 +12,8 @@ class Progress:
 
     def __init__(self, show: bool | None, label: str, unit: str, total: int | None) -> None:
         if show is None:
-            watched = "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
+            notebook = type(sys.stderr).__module__.startswith("ipykernel")
+            watched = notebook or (sys.stderr and sys.stderr.isatty())
             delay = DELAY_SECONDS if watched else float("inf")
         else:
             delay = 0.0 if show else float("inf")

@@ -4,12 +4,13 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 _lock = threading.Lock()
+_this_thread = threading.local()
 _holders: Counter[Any] = Counter()
 _user_limits: dict[Any, int] = {}
 
@@ -38,9 +39,13 @@ def _set_threads(pool: Any, count: int) -> None:
     release(force=True)
 
 
-@contextmanager
-def one_blas_thread(*, scipy_only: bool = False) -> Iterator[None]:
+def one_blas_thread(*, scipy_only: bool = False) -> AbstractContextManager[None]:
     """Limit BLAS to one thread. The last holder to leave restores the user's setting."""
+    return nullcontext() if getattr(_this_thread, "holds_all", False) else _hold(scipy_only)
+
+
+@contextmanager
+def _hold(scipy_only: bool) -> Iterator[None]:
     keys = [_key(pool) for pool in _pools()[scipy_only]]
     with _lock:
         for key in keys:
@@ -48,9 +53,11 @@ def one_blas_thread(*, scipy_only: bool = False) -> Iterator[None]:
                 _user_limits[key] = key[0].num_threads
                 _set_threads(key[0], 1)
             _holders[key] += 1
+    _this_thread.holds_all = not scipy_only
     try:
         yield
     finally:
+        _this_thread.holds_all = False
         with _lock:
             for key in keys:
                 _holders[key] -= 1

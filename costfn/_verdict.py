@@ -31,7 +31,9 @@ def judge(run: Run, model: Model) -> Verdict:
     if not is_candidate(run, model):
         return Verdict(None, point)
     doubtful = model.negative is not None or bool(model.flat)
-    near = model.T is not None and run.relative_size(model.step) <= math.sqrt(run.tol)
+    near = model.T is not None and _is_short(run, model.step)
+    if near and run.hints.verify:
+        near = run.relative_size(model.step) <= math.sqrt(run.tol)
     if (doubtful or not near) and fades_away(run, point, run.objective.x0):
         return Verdict(Status.no_minimum, point)
     if not run.hints.polish and _small_enough(run, point, model.gap) and _is_short(run, model.step):
@@ -125,7 +127,8 @@ def _confirm(run: Run, model: Model) -> Verdict:
                 Status.converged if _small_enough(run, point, model.gap) else None, point
             )
         far_below = _small_enough(run, point, 1e3 * gap) and gap < 0.05 * abs(point.J)
-        if far_below and not model.flat and run.relative_size(step) <= 1e-2 * math.sqrt(run.tol):
+        sharp = not run.hints.verify or run.relative_size(step) <= 1e-2 * math.sqrt(run.tol)
+        if far_below and sharp and not model.flat:
             break
     else:
         return Verdict(None, point)

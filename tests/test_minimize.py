@@ -230,12 +230,21 @@ def test_thread_settings_are_held_and_restored():
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_progress_bar_needs_a_terminal(terminal, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", io)  # oct2py imports it outside any notebook.
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(_progress, "DELAY_SECONDS", 0)
     minimize(rosenbrock, START)
     assert ("calls" in stream.getvalue()) == terminal
+
+
+def test_progress_bar_in_a_notebook(monkeypatch):
+    stream = type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(_progress, "DELAY_SECONDS", 0)
+    minimize(rosenbrock, START)
+    assert "calls" in stream.getvalue()
 
 
 def test_import_loads_no_extra():

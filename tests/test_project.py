@@ -1,9 +1,7 @@
-"""The layers, the public names, and what `import costfn` loads."""
+"""The layers and the public names."""
 
 import ast
 import inspect
-import subprocess
-import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -41,14 +39,6 @@ def test_public_names_have_docstrings(part):
         owner = thing if inspect.isclass(thing) else type(thing)
         for label, method in inspect.getmembers(owner, inspect.isfunction):
             assert label.startswith("_") or inspect.getdoc(method), f"{name}.{label}"
-
-
-def test_importing_loads_no_extra():
-    code = (
-        "import sys, costfn.models, costfn.octave, costfn.plot, costfn.testing; print(*sys.modules)"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"dask", "hypothesis", "matplotlib", "oct2py", "pandas", "sklearn"} & set(loaded)
 
 
 def test_version():

@@ -23,10 +23,13 @@ class Coordinates(NamedTuple):
     T: Array
 
     def theta(self, u: Array) -> Array:
-        theta = np.empty(u.shape)
+        theta = u.copy()
         weights = theta[..., 1:]
-        weights[...] = u[..., 1:] * self.T if self.T.ndim == 1 else u[..., 1:] @ self.T.T
-        theta[..., 0] = u[..., 0] - weights @ self.mean
+        if self.T.ndim == 1:
+            weights *= self.T
+        else:
+            weights[...] = weights @ self.T.T
+        theta[..., 0] -= weights.dot(self.mean)
         return theta
 
     def u(self, theta: Array) -> Array:

@@ -16,7 +16,7 @@ from costfn.models._labels import encode, encode_binary, given_classes
 from costfn.models._linear import pick_label
 from costfn.models._multiclass import one_hot_log_loss
 from costfn.models._pass import pull_back, scores
-from costfn.models._rows import Rows, as_rows
+from costfn.models._rows import BLOCK_ENTRIES, LocalRows, Rows, as_rows
 
 
 class NeuralNetwork:
@@ -64,9 +64,13 @@ class NeuralNetwork:
                 "Pass one row per example and one column per input."
             )
         classes = self.classes if classes is None else classes
-        if self.layers[-1] == 1:
-            return encode_binary(rows, classes)
-        return encode(rows, classes, self._count)
+        binary = self.layers[-1] == 1
+        rows, labels = (
+            encode_binary(rows, classes) if binary else encode(rows, classes, self._count)
+        )
+        if isinstance(rows, LocalRows):
+            rows.block_entries = 2 * BLOCK_ENTRIES  # Here arithmetic is the limit, not the cache.
+        return rows, labels
 
     @property
     def _widths(self) -> tuple[int, int]:

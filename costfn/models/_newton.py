@@ -84,6 +84,7 @@ class NewtonProblem:
         classes: int,
         sample: Rows | None = None,
         redundant: Array | None = None,
+        quadratic: bool = False,
     ) -> None:
         self.family, self.rows, self.lam, self.coordinates = family, rows, lam, coordinates
         self.classes, self.sample, self.redundant = classes, sample, redundant
@@ -91,28 +92,34 @@ class NewtonProblem:
         # In passes over the rows; the second term is the factorization.
         self.exact_cost = 1 + size / 25 + size**2 / (rows.m * classes * 8)
         self.stride = 1
-        if rows.remote and redundant is None:
+        if rows.remote and redundant is None and not quadratic:
             self.stride = min(max(rows.m // (2000 * size), 1), 13)
         self.passes = 0
-        self.constant: Array | None = None  # The mean Hessian, if it does not depend on theta.
+        self.quadratic = quadratic  # Whether the Hessian is the same at every theta.
         self.diagonal_turns = 0.0  # How many more requests get just the diagonal, to steer by.
         self._latest: tuple[Array, Array] | None = None
 
     @property
     def hess_cost(self) -> float:
-        return (
-            1.0
-            if self.rows.remote
-            else 2.0 + self.exact_cost / 8
-            if self.sample
-            else self.exact_cost / 2
-        )
+        if self.rows.remote:
+            return 1.0
+        return 2.0 + self.exact_cost / 8 if self.sample else self.exact_cost / 2
+
+    def know_hessian(self, cold: Array, stats: Moments) -> None:
+        """With no weights, every row of a built-in model has the same curvature."""
+        H = np.zeros((cold.size, cold.size))
+        H[0, 0], H[1:, 1:] = 1, stats.scatter[:-1, :-1] / stats.m
+        self._latest = (cold, H * self.family.curvature(cold[:1], cold[:1]))
+
+    def _use_all_rows(self) -> None:
+        if self.sample or self.stride > 1:
+            self.sample, self.stride, self._latest = None, 1, None
 
     def cost(self, theta: Array) -> tuple[float, Array]:
         self.passes += 1
         if self.passes > 8 + self.exact_cost:
-            self.sample, self.stride = None, 1
-        if self.rows.remote and self.constant is None:
+            self._use_all_rows()
+        if self.rows.remote and not self.quadratic:
             both = partial(_block_both, self.family, theta, self.coordinates.mean, self.stride)
             total, grad, H, count = self.rows.reduce(both)
             self._latest = (theta, H / count)
@@ -131,14 +138,12 @@ class NewtonProblem:
             return np.eye(u.size) * float(total / rows.m)
         H = self._in_u(self._mean_hessian(theta))
         if (self.sample or self.stride > 1) and is_singular(H):
-            self.sample, self.stride, self._latest = None, 1, None
+            self._use_all_rows()
             return self.hess(u)
         return H
 
     def _mean_hessian(self, theta: Array) -> Array:
-        if self.constant is not None:
-            return self.constant
-        if self._latest and np.array_equal(self._latest[0], theta):
+        if self._latest and (self.quadratic or np.array_equal(self._latest[0], theta)):
             return self._latest[1]
         rows = self.sample or self.rows
         (H,) = rows.reduce(

@@ -64,7 +64,8 @@ def penalized(theta: Array, total: float, grad: Array, lam: float, m: int) -> tu
         weights = theta[..., 1:]
         total += lam / 2 * np.vdot(weights, weights)
         grad[..., 1:] += lam * weights
-    return float(total) / m, grad / m
+    grad /= m
+    return float(total) / m, grad
 
 
 def cost(loss: Loss, theta: Array, rows: Rows, lam: float) -> tuple[float, Array]:

@@ -173,6 +173,7 @@ class LocalRows:
     """Rows on this machine, in memory or in a memmap."""
 
     remote = False
+    block_entries = BLOCK_ENTRIES
 
     def __init__(self, X: Any, y: Array | None, first_row: int = 0, threads: int = 0) -> None:
         self.X, self.y, self.first_row, self.threads = X, y, first_row, threads
@@ -183,7 +184,7 @@ class LocalRows:
     @cached_property
     def _slices(self) -> list[slice]:
         if not self.sparse:
-            size = min(max(BLOCK_ENTRIES // max(self.n, 1), 64), BLOCK_ROWS)
+            size = min(max(self.block_entries // max(self.n, 1), 64), BLOCK_ROWS)
         elif self.X.format == "csr":
             # Each block pays O(n) for its share of the gradient.
             size = max(max(BLOCK_ENTRIES // 2, 8 * self.n) * self.m // max(self.X.nnz, 1), 1)

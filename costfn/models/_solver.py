@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 from costfn._gradient_check import check_gradient
@@ -32,10 +31,11 @@ from costfn.models._rows import LocalRows, Rows, differs_from_one, sample_indice
 
 NEWTON_UP_TO = 1000  # Parameters, for dense X.
 SPARSE_NEWTON_UP_TO = 100
+DIRECT_BELOW = 250  # Columns. From here X.T @ X costs more than the passes of an iterative fit.
 SMALL_DATA = 300_000  # Entries of X. Below this, polishing theta costs next to nothing.
 SAMPLE_SHARE = 14
 REMOTE_SAMPLE = 2**21  # Entries of X that may travel to one worker.
-LATE_CURVATURE = 0.02  # A classifier that fits well has about this much left in each row.
+LATE_CURVATURE = 0.01  # A classifier that fits well has about this much left in each row.
 
 
 @dataclass(frozen=True)
@@ -129,12 +129,15 @@ def _sample_stride(task: Task) -> int:
     if rows.remote:
         count = min(count, REMOTE_SAMPLE // (rows.n + 1))
     stride = rows.m // max(count, 16 * task.size, 2000)
-    return stride if stride >= 3 and not task.quadratic else 0
+    direct = task.quadratic and (rows.remote or rows.n < DIRECT_BELOW)
+    return stride if stride >= 3 and not direct else 0
 
 
 def _informs(task: Task, sample: LocalRows) -> bool:
     """With rare events it is their number that counts, and a sample may hold too few."""
-    return not task.family.intercept or np.asarray(sample.y).var() * sample.m >= 2 * task.size
+    if task.quadratic or not task.family.intercept:
+        return True
+    return bool(np.asarray(sample.y).var() * sample.m >= 2 * task.size)
 
 
 def _draw_sample(task: Task) -> Rows | None:
@@ -183,18 +186,23 @@ def _by_newton(
         stats, sample = _survey(task, features)
     redundant = None if stats.m < rows.m else redundancies(rows, stats, lam)
     coordinates = unit_coordinates(stats, lam / rows.m)
-    problem = NewtonProblem(task.family, rows, lam, coordinates, task.classes, sample, redundant)
+    problem = NewtonProblem(
+        task.family, rows, lam, coordinates, task.classes, sample, redundant, task.quadratic
+    )
+    diagonal = (
+        bool(sample) and task.family.convex and task.classes == 1 and looks_uncorrelated(stats)
+    )
+    problem.diagonal_turns = diagonal
     cold = _cold_start(task, stats)
+    if task.family.intercept:
+        problem.know_hessian(cold, stats)
     if task.quadratic:
-        theta0 = solve_normal(task.family.loss, rows, stats, lam)
-        problem.constant = scipy.linalg.block_diag(1, stats.scatter[:-1, :-1] / rows.m)
+        theta0 = solve_normal(task.family.loss, sample or rows, stats, lam * stats.m / rows.m)
         spread = math.sqrt(stats.variance[-1]) or abs(stats.mean[-1]) or 1.0
         options = {"x_scale": spread, "cost_scale": spread**2 / 2}
     elif not found and (theta0 is not None or sample):
         few = Task(task.family, sample or rows, lam * (sample or rows).m / rows.m, task.classes)
         if sample and theta0 is None:
-            diagonal = task.family.convex and task.classes == 1 and looks_uncorrelated(stats)
-            problem.diagonal_turns = diagonal
             theta0 = _sample_optimum(few, coordinates, cold, diagonal)
         if 0 < (J := abs(few.cost(cold)[0])) < math.inf:
             options["cost_scale"] = J
