@@ -97,8 +97,11 @@ def solve(run: Run, method: MethodSpec, options: dict[str, Any]) -> NoReturn:
         return difference_hessian(run, point) if point.J < math.inf else np.eye(run.n)
 
     def stage(model: Model | None, tighten: float) -> dict[str, Array] | None:
-        settled = settled_test(run, tighten, window)
+        nonlocal window
         first = model is None
+        if method == "Nelder-Mead" and not first:
+            window *= 2  # A fresh simplex must shrink before it gains, and the more so each time.
+        settled = settled_test(run, tighten, window)
         if method == "gd":
             alpha = options.get("alpha")
             backtracking(run, settled) if alpha is None else fixed_steps(run, alpha, settled)

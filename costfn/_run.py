@@ -100,14 +100,22 @@ class Run:
     def accept(self, point: Point) -> None:
         """Count one iteration, which ended at `point`."""
         self.nit += 1
+        self._learn_sizes(point)
         self.log(point)
-        np.maximum(self.sizes, abs(point.x), out=self.sizes)
         if self.callback:
             self._call_back(self.callback, point)
         ran_off = math.sqrt(point.x.dot(point.x)) > self._far and point.J < self.costs[0]
         if ran_off or point.J < -1e200:
             raise Stop(Status.no_minimum, UNBOUNDED)
         self.check_iterations()
+
+    def _learn_sizes(self, point: Point) -> None:
+        sizes = abs(point.x)
+        if not self.sizes.all():
+            # A move from zero that J cannot feel is rounding, and says nothing about size.
+            effect = sizes * np.maximum(abs(point.grad), abs(self.point.grad))
+            sizes[(self.sizes == 0) & (effect < 100 * self.objective.noise(point.J))] = 0
+        np.maximum(self.sizes, sizes, out=self.sizes)
 
     def finish_at(self, point: Point) -> None:
         """Count the verdict's own last step. No limit or callback can undo a verdict."""

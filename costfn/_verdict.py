@@ -180,10 +180,12 @@ def fades_away(run: Run, point: Point, origin: Array) -> bool:
     if point.J + objective.noise(point.J) < objective.value(origin + 2 * ray) < math.inf:
         return False
     faint = 1e-9 * run.fall(run.point.J)
-    if not all(slope(t) <= 0 for t in (2, 8, 64)) or not -faint <= (last := slope(1024)) <= 0:
+    if not ((first := slope(2)) <= 0 and slope(8) <= 0 and slope(64) <= 0):
+        return False
+    if not -faint <= (last := slope(1024)) <= 0:
         return False
     if last < 0:
-        return True
+        return last > first / 2  # A steady slope is no tail, however faint.
     # Find where the slope becomes 0. A hinge gets there steadily; a tail only by underflow.
     sloped, level = 0.0, 1024.0
     for _ in range(45):

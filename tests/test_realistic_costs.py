@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 from scipy.spatial.distance import cdist
 from scipy.special import digamma, expit, gammaln, logsumexp
+from sklearn.datasets import load_diabetes
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.linear_model import QuantileRegressor
 from sklearn.mixture import GaussianMixture
 
-from costfn import hessian, minimize
+from costfn import ConvergenceWarning, hessian, minimize
 
 
 def solved(cost, theta0, *args, **keywords):
@@ -206,3 +208,31 @@ def test_jax_in_its_default_float32(n):
     cost = jax.jit(jax.value_and_grad(lambda theta: jax.numpy.mean((X @ theta - y) ** 2)))
     best = np.linalg.lstsq(X, y, rcond=None)[1].item() / 2000
     assert np.mean((X @ solved(cost, np.zeros(n)).x - y) ** 2) == pytest.approx(best, rel=1e-5)
+
+
+@pytest.mark.parametrize("delta", [1e-3, 1, 30])
+def test_huber_loss_from_far_out_on_its_straight_part(delta):
+    # Centred columns and residuals of one sign make every slope but the intercept's pure rounding.
+    X, y = load_diabetes(return_X_y=True)
+    X, y = np.c_[np.ones(len(y)), 20 * X], y + 100
+
+    def cost(theta):
+        residual = X @ theta - y
+        slope = np.clip(residual, -delta, delta)
+        return slope @ (residual - slope / 2), slope @ X
+
+    reference = scipy.optimize.minimize(cost, np.linalg.lstsq(X, y, rcond=None)[0], jac=True, tol=0)
+    assert solved(cost, np.zeros(11)).fun == pytest.approx(reference.fun, rel=1e-8)
+
+
+def test_least_absolute_deviations_end_at_their_kink():
+    X, y = load_diabetes(return_X_y=True)
+    X = np.c_[np.ones(len(y)), 20 * X]
+
+    def cost(theta):
+        return abs(X @ theta - y).sum(), np.sign(X @ theta - y) @ X
+
+    with pytest.warns(ConvergenceWarning, match="kink"):
+        result = minimize(cost, np.zeros(11))
+    exact = QuantileRegressor(alpha=0, fit_intercept=False).fit(X, y).coef_
+    assert result.fun == pytest.approx(cost(exact)[0], rel=1e-7)
