@@ -36,11 +36,12 @@ def equilibrate(run: Run, point: Point, scale: Array | None = None) -> Array:
         squares = np.zeros(run.n)
         for _ in range(3):
             squares += (probe(objective, point, h * scale * signs()).grad - point.grad) ** 2
-        change = np.maximum(np.sqrt(squares / 3), objective.grad_eps * abs(point.grad))
+        change, rounding = np.sqrt(squares / 3), objective.grad_eps * abs(point.grad)
+        if np.max(change * scale) <= 100 * np.max(rounding * scale):
+            break  # J is straight here, as far out on a Huber loss. There is nothing to scale by.
+        change = np.maximum(change, rounding)
         rows = change * scale / h
         alive = rows > 0
-        if not alive.any():
-            break
         rows[~alive] = np.median(rows[alive])
         middle = np.median(rows)
         ratios = rows / middle

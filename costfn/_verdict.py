@@ -42,6 +42,11 @@ def judge(run: Run, model: Model) -> Verdict:
         verdict = _confirm(run, model)
     if doubtful and verdict.status is not Status.no_minimum:
         verdict = _walk_doubtful(run, model, verdict.point) or verdict
+    if verdict.status is Status.converged and model.T is None and verdict.point.grad.any():
+        # The scales behind a large model are only estimates, so ask J itself as well.
+        downhill = verdict.point.grad / abs(verdict.point.grad).max()
+        if lower := _walk(run, verdict.point, downhill / run.relative_size(downhill))[0]:
+            return Verdict(None, lower)
     if verdict.status is Status.converged:
         unsure = doubtful or not _is_short(run, model.step)
         if unsure and _ran_off(run):

@@ -225,6 +225,21 @@ def test_huber_loss_from_far_out_on_its_straight_part(delta):
     assert solved(cost, np.zeros(11)).fun == pytest.approx(reference.fun, rel=1e-8)
 
 
+@pytest.mark.parametrize("units", [1e-4, 1e3])
+def test_many_parameters_far_out_on_a_straight_part(units):
+    rng = np.random.default_rng(12)
+    X = rng.normal(size=(3000, 130))
+    X, truth = np.c_[np.ones(3000), X - X.mean(axis=0)], np.r_[1000, rng.normal(size=130)]
+
+    def cost(theta):
+        residual = X @ (theta - truth)
+        return units * np.logaddexp(residual, -residual).mean(), units * np.tanh(
+            residual
+        ) @ X / 3000
+
+    assert_allclose(solved(cost, np.zeros(131)).x, truth, atol=1e-3)
+
+
 def test_least_absolute_deviations_end_at_their_kink():
     X, y = load_diabetes(return_X_y=True)
     X = np.c_[np.ones(len(y)), 20 * X]

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import threading
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,8 +37,11 @@ class _Session:
             )
         # Importing oct2py starts a session. It is ours unless the user imported it first.
         ours = "oct2py" not in sys.modules
-        oct2py = import_extra("oct2py", "octave")
-        self.octave = oct2py.octave if ours and hasattr(oct2py, "octave") else oct2py.Oct2Py()
+        with warnings.catch_warnings():
+            # Python warns of forking beside BLAS's threads, but this child execs at once.
+            warnings.filterwarnings("ignore", ".*multi-threaded.*forkpty", DeprecationWarning)
+            oct2py = import_extra("oct2py", "octave")
+            self.octave = oct2py.octave if ours and hasattr(oct2py, "octave") else oct2py.Oct2Py()
         atexit.register(stop)
 
     def call(self, path: Path, name: str, args: list[Any], outputs: int) -> Any:
