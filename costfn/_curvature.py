@@ -206,4 +206,6 @@ def _learn_sizes(run: Run, unknown: Array, curvature: Array, ceiling: Array) -> 
         changes = [abs(point.J), max(promised, run.fall(point.J))]
         change = min((value for value in changes if value > 1e-12 * max(changes)), default=0.0)
         length = np.minimum(np.sqrt(change / curvature[unknown]), ceiling[unknown])
+        # Where J is nearly straight, its slope changes it long before its curvature does.
+        length = np.fmin(length, 1e3 * change / abs(point.grad[unknown]))
         run.sizes[unknown] = np.maximum(run.sizes[unknown], length)

@@ -42,8 +42,8 @@ class GradientCheck:
 def check_gradient(cost_function: CostFunction, theta: Any, args: Any = ()) -> GradientCheck:
     """Check grad against central differences of J, at theta and at two seeded points nearby.
 
-    Errors above about 1e-6 of the gradient's own scale fail, in any units, unless rounding,
-    noise or a kink in J explains them. A right gradient takes about 30 calls at any size.
+    Errors above about 1e-6 of the gradient's own scale (3e-3 in float32) fail, in any units,
+    unless rounding, noise or a kink explains them. A right gradient takes about 30 calls.
     """
     objective = Objective(cost_function, theta, args)
     with np.errstate(all="ignore"):
@@ -78,7 +78,7 @@ class _Site:
         self.cost_size = cost_size
         self.noise = objective.noise(point.J)
         self.noise_measured = False
-        self.tolerance = max(1e-6, 100 * objective.eps)
+        self.tolerance = max(1e-6, 10 * math.sqrt(objective.eps))
 
     def slope(self, direction: Array) -> _Slope:
         """J's slope along `direction`. It is `wrong` only if two step sizes tell the same error."""

@@ -76,17 +76,17 @@ def _some_fade_away(run: Run, point: Point) -> bool:
 def _ran_off(run: Run) -> bool:
     """Whether the flatness here is that of a curved valley to infinity, which no ray follows.
 
-    The signs are a parameter grown beyond all proportion, or one that kept growing for many
-    iterations after J had all but stopped falling.
+    The sign is a parameter that kept growing after J had all but stopped falling.
     """
+    if run.iterates is None:
+        return False
     x, J = abs(run.point.x), run.point.J
     growth = x / np.where(run.first_sizes > 0, run.first_sizes, np.inf)
-    if growth.max() > 1e8:
-        return True
     settled = int(np.argmax(np.array(run.costs) <= J + 1e-4 * run.cost_size(J)))
-    if run.iterates is None or run.nit - settled < 30:
-        return False
-    return bool(np.any((x > 10 * abs(run.iterates[settled])) & (growth > 1e3)))
+    # A jump may be what settled J, and a leap beyond all proportion needs no long record.
+    leapt = (x > 10 * abs(run.iterates[max(settled - 1, 0)])) & (growth > 1e8)
+    crept = (x > 10 * abs(run.iterates[settled])) & (growth > 1e3)
+    return bool(leapt.any() or (crept.any() and run.nit - settled >= 30))
 
 
 def _small_enough(run: Run, point: Point, gap: float) -> bool:
@@ -215,7 +215,7 @@ def _walk_doubtful(run: Run, model: Model, point: Point) -> Verdict | None:
         flat = np.array(directions).T
         mixed = flat @ np.random.default_rng(0).standard_normal(len(directions))
         directions = [flat @ (point.grad @ flat), mixed, *directions[:FLAT_DIRECTIONS_WALKED]]
-    level_everywhere = True
+    level_everywhere, sharp = True, False
     for direction in directions:
         if direction.any():
             lower, rises = _walk(run, point, direction / run.relative_size(direction))
@@ -227,12 +227,20 @@ def _walk_doubtful(run: Run, model: Model, point: Point) -> Verdict | None:
                     return Verdict(None, run.objective.at(best.x))
                 return Verdict(Status.no_minimum, point)
             level_everywhere &= not rises
+            if len(rises) == 2 and run.relative_size(across := rises[0] - rises[1]) < 1e-2:
+                slope = abs(point.grad.dot(across)) / run.relative_size(across)
+                sharp |= bool(slope > 30 * _clear_fall(run, point))
+    # In low precision, a valley this narrow can run between the directions that were walked.
+    if sharp and len(model.flat) > 1 and run.objective.eps > 1e-10:
+        return Verdict(None, point)
     # A real slope with no measurable curvature is not flatness: it is a kink, or noise.
     if any(abs(point.grad.dot(v)) > 1e3 * _clear_fall(run, point) for v in unit_flats):
         return Verdict(None, point)
     blind = model.T is not None and not model.T.size
     if level_everywhere and blind and run.fall(point.J) <= run.objective.noise(point.J):
-        return Verdict(Status.stalled, point)
+        # From a tiny start, a real slope may need a far longer step than the walks took.
+        sloped = 1e9 * abs(point.grad) @ run.lengths() > run.objective.noise(point.J)
+        return Verdict(None if sloped else Status.stalled, point)
     return None
 
 

@@ -1,5 +1,7 @@
 """Costs as users write them, at the defaults. Each optimum comes from theory or another solver."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.fft
@@ -238,6 +240,23 @@ def test_many_parameters_far_out_on_a_straight_part(units):
         ) @ X / 3000
 
     assert_allclose(solved(cost, np.zeros(131)).x, truth, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_valley_too_narrow_for_float32_is_no_success(seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.ones(200), 100 + rng.normal(size=(200, 2))].astype(np.float32)
+    y = X @ np.float32([3000, 100, -50]) + rng.normal(0, 10, 200).astype(np.float32)
+
+    def cost(theta):
+        residual = X @ theta.astype(np.float32) - y
+        slope = np.clip(residual, -0.3, 0.3)
+        return np.mean(slope * (residual - slope / 2)), slope @ X / 200
+
+    with warnings.catch_warnings(action="ignore"):
+        result = minimize(cost, np.zeros(3))
+    near_best = cost(np.linalg.lstsq(X.astype(float), y, rcond=None)[0])[0]
+    assert result.status == "stalled" or (result.success and result.fun < 1.001 * near_best)
 
 
 def test_least_absolute_deviations_end_at_their_kink():
