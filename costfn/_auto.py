@@ -1,32 +1,29 @@
 """method="auto": BFGS preconditioned by the measured Hessian, or rescaled L-BFGS-B at large n."""
 
-import math
 from typing import NoReturn
 
 import numpy as np
 
 from costfn._bfgs import bfgs
 from costfn._curvature import full_basis
-from costfn._driver import drive, settled_test
-from costfn._examine import ALWAYS_DENSE, SOMETIMES_DENSE
+from costfn._driver import drive
+from costfn._examine import ALWAYS_DENSE
 from costfn._inputs import Array
-from costfn._krylov import equilibrate
+from costfn._limited_memory import LimitedMemory
 from costfn._probes import Model
 from costfn._run import Run
-from costfn._scipy_methods import scipy_stage
 from costfn._signs import SignGuard
 
 
 def auto(run: Run) -> NoReturn:
     guard = SignGuard(run.objective) if run.hints.verify else None
 
+    limited_memory = LimitedMemory(run)
+
     def stage(model: Model | None, tighten: float) -> dict[str, Array]:
         if model is not None and model.T is not None:
             return {"basis": _dense_stage(run, model, tighten, guard)}
-        scale = run.hints.x_scale if model is None else model.scale
-        scale = equilibrate(run, run.point) if scale is None else scale
-        _limited_memory_stage(run, scale, tighten)
-        return {"scale": scale}
+        return limited_memory.stage(run.hints.x_scale if model is None else model.scale, tighten)
 
     drive(run, stage, examine_first=run.n <= ALWAYS_DENSE or run.hess is not None)
 
@@ -68,24 +65,3 @@ def _damped(run: Run, T: Array) -> Array:
         damping /= 2
     damped: Array = sizes[:, None] * U / np.sqrt(curvature + damping)
     return damped
-
-
-def _limited_memory_stage(run: Run, scale: Array, tighten: float) -> None:
-    grad = run.point.grad
-    if box := run.objective.box:
-        grad = np.where(box.blocks(run.point.x, -grad), 0, grad)
-    length = float(np.linalg.norm(scale * grad))
-    if not 1e-150 < length < 1e150:
-        return
-    # Each stage ends in time to rescale, or to switch to a dense Hessian where one is affordable.
-    pause = run.nit + (max(200, run.nit) if run.n > SOMETIMES_DENSE else math.ceil(run.n / 2))
-    settled = settled_test(run, tighten)
-    # L-BFGS-B's first step has length 1. In these units that is the diagonal Newton step.
-    scipy_stage(
-        run,
-        "L-BFGS-B",
-        {},
-        lambda: settled() or run.nit >= pause,
-        scale=scale * length,
-        cost_unit=length**2,
-    )

@@ -93,7 +93,9 @@ def drive(run: Run, stage: Stage, *, examine_first: bool = False, rescue: bool =
         if run.nit >= 20 and model.gap > aim and fades_away(run, point, objective.x0):
             raise Stop(Status.no_minimum, ASYMPTOTE)
         stuck = J_before - point.J <= max(aim, 1e-3 * model.gap)
-        if stuck and rescue and (found := line_search(objective, point, model.step)):
+        # With next to no curvature the step is absurd, and would fling a parameter out of reach.
+        t = 10 / max(float(run.relative_size(model.step)), 10)
+        if stuck and rescue and (found := line_search(objective, point, model.step, t)):
             run.newton_steps += 1
             run.accept(found[0])
         if J_before - run.point.J < 100 * model.gap or model.gap < 1e3 * aim:

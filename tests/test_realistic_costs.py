@@ -11,12 +11,13 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 from scipy.spatial.distance import cdist
 from scipy.special import digamma, expit, gammaln, logsumexp
-from sklearn.datasets import load_diabetes
+from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.linear_model import QuantileRegressor
 from sklearn.mixture import GaussianMixture
 
 from costfn import ConvergenceWarning, hessian, minimize
+from costfn.models import NeuralNetwork
 
 
 def solved(cost, theta0, *args, **keywords):
@@ -257,6 +258,13 @@ def test_a_valley_too_narrow_for_float32_is_no_success(seed):
         result = minimize(cost, np.zeros(3))
     near_best = cost(np.linalg.lstsq(X.astype(float), y, rcond=None)[0])[0]
     assert result.status == "stalled" or (result.success and result.fun < 1.001 * near_best)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_network_on_raw_features_keeps_its_saturated_units(seed):
+    X, y = load_breast_cancer(return_X_y=True)
+    fit = NeuralNetwork([30, 40, 1], seed=seed).fit(X, y, 1, max_iter=450)
+    assert fit.result.status == "max_iter" and abs(fit.theta).max() < 1e6
 
 
 def test_least_absolute_deviations_end_at_their_kink():
