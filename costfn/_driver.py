@@ -93,9 +93,7 @@ def drive(run: Run, stage: Stage, *, examine_first: bool = False, rescue: bool =
         if run.nit >= 20 and model.gap > aim and fades_away(run, point, objective.x0):
             raise Stop(Status.no_minimum, ASYMPTOTE)
         stuck = J_before - point.J <= max(aim, 1e-3 * model.gap)
-        # With next to no curvature the step is absurd, and would fling a parameter out of reach.
-        t = 10 / max(float(run.relative_size(model.step)), 10)
-        if stuck and rescue and (found := line_search(objective, point, model.step, t)):
+        if stuck and rescue and (found := line_search(objective, point, _tamed(run, model))):
             run.newton_steps += 1
             run.accept(found[0])
         if J_before - run.point.J < 100 * model.gap or model.gap < 1e3 * aim:
@@ -117,6 +115,14 @@ def drive(run: Run, stage: Stage, *, examine_first: bool = False, rescue: bool =
         if idle > IDLE_STAGES:
             newton_works = not rescue and objective.value(point.x + model.step) < point.J - aim
             raise explain_stall(run, model, met_non_finite, newton_works)
+
+
+def _tamed(run: Run, model: Model) -> Array:
+    """The Newton step. At large n, an entry with next to no curvature would be flung far away."""
+    if model.T is not None:
+        return model.step
+    limit = 10 * np.maximum(run.lengths(), np.median(abs(model.step)))
+    return np.asarray(np.clip(model.step, -limit, limit))
 
 
 def _tidy_up(run: Run) -> None:

@@ -33,7 +33,7 @@ def judge(run: Run, model: Model) -> Verdict:
     doubtful = model.negative is not None or bool(model.flat)
     near = model.T is not None and _is_short(run, model.step)
     if near and run.hints.verify:
-        near = run.relative_size(model.step) <= math.sqrt(run.tol)
+        near = bool(run.relative_size(model.step) <= math.sqrt(run.tol))
     if (doubtful or not near) and fades_away(run, point, run.objective.x0):
         return Verdict(Status.no_minimum, point)
     if not run.hints.polish and _small_enough(run, point, model.gap) and _is_short(run, model.step):
