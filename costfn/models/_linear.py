@@ -18,7 +18,8 @@ from costfn.models._least_squares import solve_normal, solve_wide
 from costfn.models._moments import moments
 from costfn.models._pass import Curvature, Family, Loss, cost, scores
 from costfn.models._rows import LocalRows, Rows, as_rows
-from costfn.models._solver import Task, has_ones, solve
+from costfn.models._solver import solve
+from costfn.models._task import Task, has_ones
 
 NORMAL_EQUATION_LIMIT = 20_000
 

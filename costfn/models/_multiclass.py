@@ -16,7 +16,8 @@ from costfn.models._labels import encode, given_classes
 from costfn.models._linear import LOGISTIC, check_width, log_loss, pick_label, predict_scores
 from costfn.models._pass import Family, Loss, cost
 from costfn.models._rows import Rows, as_rows
-from costfn.models._solver import Task, solve
+from costfn.models._solver import solve
+from costfn.models._task import Task
 
 
 def _class_theta(theta: Any, columns: int | None = None, name: str = "theta") -> Array:

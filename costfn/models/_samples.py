@@ -1,0 +1,83 @@
+"""A sample of the rows, which supplies a start and a Hessian for a fraction of a pass."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from costfn._inputs import Array
+from costfn._result import quietly
+from costfn.models._coordinates import Coordinates, minimize_in
+from costfn.models._moments import Moments
+from costfn.models._newton import (
+    NewtonProblem,
+    correlation,
+    is_singular,
+)
+from costfn.models._rows import LocalRows, Rows, sample_indices
+from costfn.models._task import Task, feature_moments
+
+DIRECT_BELOW = 250  # Columns. From here X.T @ X costs more than the passes of an iterative fit.
+SAMPLE_SHARE = 14
+REMOTE_SAMPLE = 2**21  # Entries of X that may travel to one worker.
+
+
+def sample_stride(task: Task) -> int:
+    """One row in how many makes a useful sample, or 0 if there are too few rows for that."""
+    rows = task.rows
+    count = rows.m // SAMPLE_SHARE
+    if rows.remote:
+        count = min(count, REMOTE_SAMPLE // (rows.n + 1))
+    stride = rows.m // max(count, 16 * task.size, 2000)
+    direct = task.quadratic and (rows.remote or rows.n < DIRECT_BELOW)
+    return stride if stride >= 3 and not direct else 0
+
+
+def informs(task: Task, sample: LocalRows) -> bool:
+    """With rare events it is their number that counts, and a sample may hold too few."""
+    if task.quadratic or not task.family.intercept:
+        return True
+    return bool(np.asarray(sample.y).var() * sample.m >= 2 * task.size)
+
+
+def _draw_sample(task: Task) -> Rows | None:
+    if not isinstance(task.rows, LocalRows) or not (stride := sample_stride(task)):
+        return None
+    sample = task.rows.take(sample_indices(task.rows.m, stride))
+    return sample if informs(task, sample) else None
+
+
+def survey(task: Task, features: int | None) -> tuple[Moments, Rows | None]:
+    """The columns' moments, and the sample that they come from if one is good enough."""
+    rows = task.rows
+    if sample := _draw_sample(task):
+        with suppress(ValueError):  # The pass over all rows will name a bad entry.
+            stats = feature_moments(sample, features, full=True)
+            if not is_singular(correlation(stats, task.lam / rows.m)):
+                return stats, sample
+    return feature_moments(rows, features, full=True), None
+
+
+def sample_optimum(task: Task, coordinates: Coordinates, start: Array, diagonal: bool) -> Array:
+    """A rough fit of the sample, itself started from a smaller one. `start` if there is none."""
+    if sample := _draw_sample(task):
+        start = sample_optimum(task.on(sample), coordinates, start, diagonal)
+    problem = NewtonProblem(task.family, task.rows, task.lam, coordinates, task.classes, sample)
+    problem.diagonal_turns = math.inf if diagonal else 0
+    # A sample's optimum is about this far from the data's, so more accuracy would be wasted.
+    J = abs(task.cost(start)[0])
+    options = {
+        "verify": False,
+        "polish": False,
+        "x_scale": 1.0,
+        "hess_cost": problem.exact_cost,
+        "cost_scale": J or None,
+    }
+    keywords = {"hess": problem.hess, "tol": start.size / task.rows.m / 30, "max_evals": 15}
+    with quietly():
+        result = minimize_in(
+            coordinates, problem.cost, start, options, keywords | {"progress": False}
+        )
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result.x if result.success else start
