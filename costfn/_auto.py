@@ -6,13 +6,16 @@ import numpy as np
 
 from costfn._bfgs import bfgs
 from costfn._curvature import full_basis
-from costfn._driver import drive
+from costfn._driver import drive, settled_test
 from costfn._examine import ALWAYS_DENSE
 from costfn._inputs import Array
 from costfn._limited_memory import LimitedMemory
 from costfn._probes import Model
 from costfn._run import Run
+from costfn._scipy_methods import scipy_stage
 from costfn._signs import SignGuard
+
+TRY_UNSCALED_ABOVE = 12
 
 
 def auto(run: Run) -> NoReturn:
@@ -23,9 +26,26 @@ def auto(run: Run) -> NoReturn:
     def stage(model: Model | None, tighten: float) -> dict[str, Array]:
         if model is not None and model.T is not None:
             return {"basis": _dense_stage(run, model, tighten, guard)}
+        if run.n <= ALWAYS_DENSE:
+            return _try_unscaled(run, tighten)
         return limited_memory.stage(run.hints.x_scale if model is None else model.scale, tighten)
 
-    drive(run, stage, examine_first=run.n <= ALWAYS_DENSE or run.hess is not None)
+    # From zeros, as in a regression, a few plain steps are safe, and may spare a Hessian.
+    hopeful = run.n > TRY_UNSCALED_ABOVE and not run.objective.x0.any()
+    drive(run, stage, examine_first=(run.n <= ALWAYS_DENSE and not hopeful) or run.hess is not None)
+
+
+def _try_unscaled(run: Run, tighten: float) -> dict[str, Array]:
+    """L-BFGS-B in the user's coordinates, for as long as it converges quickly."""
+    settled = settled_test(run, tighten)
+
+    def finished() -> bool:
+        falls = -np.diff(run.costs)
+        return settled() or np.count_nonzero(falls[1:] > falls[:-1] / 3) >= 3
+
+    scipy_stage(run, "L-BFGS-B", {}, finished)
+    run.sizes = run.first_sizes.copy()  # Unscaled steps say little about the parameters' sizes.
+    return {}
 
 
 def _dense_stage(run: Run, model: Model, tighten: float, guard: SignGuard | None) -> Array:

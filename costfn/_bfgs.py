@@ -8,7 +8,7 @@ along which the verdict then measures curvature.
 import math
 
 import numpy as np
-from scipy.linalg.blas import dger
+from scipy.linalg.blas import dgemv, dger
 
 from costfn._bounds import Box
 from costfn._inputs import Array
@@ -60,7 +60,10 @@ def bfgs(
             patience -= gap > last_gap / 8
             if gap <= tighten * run.target(point.J, gap) or patience <= 0 or unresolved > 3:
                 return T
-        direction = -(T @ whitened)
+        if not gap:
+            return T
+        # One BLAS for all three products keeps T in one core's cache.
+        direction = dgemv(-1.0, T, whitened)
         reach = guard.reach(point.x, direction) if guard else math.inf
         found = line_search(objective, point, direction, t, c2, reach)
         if found is None:
@@ -71,7 +74,7 @@ def bfgs(
             guard.moved(point.x, new.x)
         fall = point.J - new.J
         unresolved = unresolved + 1 if fall <= objective.noise(point.J) else 0
-        new_whitened = new.grad @ T
+        new_whitened = dgemv(1.0, T, new.grad, trans=1)
         s, y = -t * whitened, new_whitened - whitened
         sy, ss = float(s.dot(y)), float(s.dot(s))
         if sy > 1e-12 * ss:

@@ -214,6 +214,16 @@ def _logistic_curvature(z: Array, y: Array) -> Array:
     return curvature
 
 
+def _sigmoid(z: Array) -> Array:
+    # Fits pickle their links, and pickle would find a bare ufunc in any module that imported it.
+    return np.asarray(expit(z))
+
+
+def _rate(z: Array, y: Any = None) -> Array:
+    """Poisson's mean, which is also its curvature."""
+    return np.asarray(np.exp(z))
+
+
 def pick_label(classes: Array, z: Array) -> Array:
     """The label with the highest score. One score per row means classes[1] from 0 up."""
     single = z.ndim == 1 or z.shape[1] == 1
@@ -231,7 +241,9 @@ class LogisticRegression(_BuiltIn):
 
     def _predictors(self, classes: Array | None) -> tuple[Any, Any]:
         assert classes is not None
-        return partial(predict_scores, partial(pick_label, classes)), partial(predict_scores, expit)
+        return partial(predict_scores, partial(pick_label, classes)), partial(
+            predict_scores, _sigmoid
+        )
 
     def predict(self, theta: Any, X: Any, *, classes: Any = None) -> Any:
         """(m,) labels: 1, or classes[1], where h >= 0.5."""
@@ -247,11 +259,6 @@ def _poisson_loss(z: Array, y: Array) -> tuple[float, Array]:
     total = rate.sum() - y.dot(z)
     rate -= y
     return total, rate
-
-
-def _poisson_curvature(z: Array, y: Array) -> Array:
-    rate: Array = np.exp(z)
-    return rate
 
 
 def _counts(y: Array) -> Array:
@@ -274,6 +281,4 @@ class PoissonRegression(_BuiltIn):
 LOGISTIC = Family(log_loss, _logistic_curvature, convex=True, intercept=logit)
 linear = LinearRegression("linear", Family(_squared_loss, _unit_curvature, intercept=float))
 logistic = LogisticRegression("logistic", LOGISTIC)
-poisson = PoissonRegression(
-    "poisson", Family(_poisson_loss, _poisson_curvature, intercept=np.log), np.exp
-)
+poisson = PoissonRegression("poisson", Family(_poisson_loss, _rate, intercept=np.log), _rate)

@@ -58,8 +58,11 @@ def looks_uncorrelated(stats: Moments) -> bool:
     return n >= 100 and np.sum(correlation(stats, 0.0) ** 2) - n < 1.2 * n * n / stats.m
 
 
-def _block_curvature(family: Family, theta: Array, X: Any, y: Array) -> tuple[float]:
-    return (family.curvature(scores(theta, X), y).sum(),)
+def _block_curvature(family: Family, theta: Array, middle: float, X: Any, y: Array) -> Any:
+    z = scores(theta, X)
+    weights = family.curvature(z, y)
+    z -= middle
+    return weights.sum(), weights @ z, weights @ z**2
 
 
 def _block_both(family: Family, theta: Array, mean: Array, stride: int, X: Any, y: Array) -> Any:
@@ -96,7 +99,7 @@ class NewtonProblem:
             self.stride = min(max(rows.m // (2000 * size), 1), 13)
         self.passes = 0
         self.quadratic = quadratic  # Whether the Hessian is the same at every theta.
-        self.diagonal_turns = 0.0  # How many more requests get just the diagonal, to steer by.
+        self.uncorrelated_turns = 0.0  # How many more requests ignore correlations, to steer by.
         self._latest: tuple[Array, Array] | None = None
 
     @property
@@ -131,15 +134,24 @@ class NewtonProblem:
 
     def hess(self, u: Array) -> Array:
         theta = self.coordinates.theta(u)
-        if self.diagonal_turns > 0:
-            self.diagonal_turns -= 1
-            rows = self.sample or self.rows
-            (total,) = rows.reduce(partial(_block_curvature, self.family, theta))
-            return np.eye(u.size) * float(total / rows.m)
+        if self.uncorrelated_turns > 0:
+            self.uncorrelated_turns -= 1
+            return self._uncorrelated_hessian(u, theta)
         H = self._in_u(self._mean_hessian(theta))
         if (self.sample or self.stride > 1) and is_singular(H):
             self._use_all_rows()
             return self.hess(u)
+        return H
+
+    def _uncorrelated_hessian(self, u: Array, theta: Array) -> Array:
+        """Curvature varies with the score, so only the intercept and the weights' direction differ."""
+        rows, length = self.sample or self.rows, np.linalg.norm(u[1:]) or 1.0
+        sums = rows.reduce(partial(_block_curvature, self.family, theta, u[0]))
+        mean, cross, along = np.array(sums) / rows.m / [1, length, length**2]
+        direction = np.r_[0, u[1:] / length]
+        H = np.outer(direction, (along - mean) * direction)
+        H[0] = H[:, 0] = cross * direction
+        H.flat[:: len(H) + 1] += mean
         return H
 
     def _mean_hessian(self, theta: Array) -> Array:

@@ -58,12 +58,12 @@ def survey(task: Task, features: int | None) -> tuple[Moments, Rows | None]:
     return feature_moments(rows, features, full=True), None
 
 
-def sample_optimum(task: Task, coordinates: Coordinates, start: Array, diagonal: bool) -> Array:
+def sample_optimum(task: Task, coordinates: Coordinates, start: Array, uncorrelated: bool) -> Array:
     """A rough fit of the sample, itself started from a smaller one. `start` if there is none."""
     if sample := _draw_sample(task):
-        start = sample_optimum(task.on(sample), coordinates, start, diagonal)
+        start = sample_optimum(task.on(sample), coordinates, start, uncorrelated)
     problem = NewtonProblem(task.family, task.rows, task.lam, coordinates, task.classes, sample)
-    problem.diagonal_turns = math.inf if diagonal else 0
+    problem.uncorrelated_turns = math.inf if uncorrelated else 0
     # A sample's optimum is about this far from the data's, so more accuracy would be wasted.
     J = abs(task.cost(start)[0])
     options = {
@@ -74,10 +74,12 @@ def sample_optimum(task: Task, coordinates: Coordinates, start: Array, diagonal:
         "cost_scale": J or None,
     }
     keywords = {"hess": problem.hess, "tol": start.size / task.rows.m / 30, "max_evals": 15}
+    if uncorrelated:  # Two steps get near, and more would only fit the sample's noise.
+        keywords["max_evals"] = 3
     with quietly():
         result = minimize_in(
             coordinates, problem.cost, start, options, keywords | {"progress": False}
         )
     if result.interrupted:
         raise KeyboardInterrupt
-    return result.x if result.success else start
+    return result.x if result.success or uncorrelated else start

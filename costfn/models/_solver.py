@@ -76,10 +76,10 @@ def _by_newton(
     problem = NewtonProblem(
         task.family, rows, lam, coordinates, task.classes, sample, redundant, task.quadratic
     )
-    diagonal = (
+    uncorrelated = (
         bool(sample) and task.family.convex and task.classes == 1 and looks_uncorrelated(stats)
     )
-    problem.diagonal_turns = diagonal
+    problem.uncorrelated_turns = uncorrelated
     cold = cold_start(task, stats)
     if task.family.intercept:
         problem.know_hessian(cold, stats)
@@ -90,7 +90,7 @@ def _by_newton(
     elif not found and (theta0 is not None or sample):
         few = task.on(sample or rows)
         if sample and theta0 is None:
-            theta0 = sample_optimum(few, coordinates, cold, diagonal)
+            theta0 = sample_optimum(few, coordinates, cold, uncorrelated)
         if 0 < (J := abs(few.cost(cold)[0])) < math.inf:
             options["cost_scale"] = J
     start = cold if theta0 is None else theta0
