@@ -41,7 +41,7 @@ def _try_unscaled(run: Run, tighten: float) -> dict[str, Array]:
 
     def finished() -> bool:
         falls = -np.diff(run.costs)
-        return settled() or np.count_nonzero(falls[1:] > falls[:-1] / 3) >= 3
+        return settled() or int(np.sum(falls[1:] > falls[:-1] / 3)) >= 3
 
     scipy_stage(run, "L-BFGS-B", {}, finished)
     run.sizes = run.first_sizes.copy()  # Unscaled steps say little about the parameters' sizes.

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from costfn._asymptotes import fades_away
 from costfn._gradient_check import inspect_gradient
 from costfn._inputs import first_non_finite
 from costfn._objective import Objective
 from costfn._probes import Model, measure_noise, probe, random_signs
 from costfn._result import CostFunctionWarning, Status, Stop, warn
 from costfn._run import UNBOUNDED, Run
-from costfn._verdict import fades_away
 
 ASYMPTOTE = (
     "J keeps falling towards a limit as theta grows, so there is no minimum in that direction. "

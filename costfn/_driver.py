@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from costfn._asymptotes import fades_away
 from costfn._diagnosis import (
     ASYMPTOTE,
     PLATEAU,
@@ -21,7 +22,7 @@ from costfn._line_search import line_search
 from costfn._probes import Model, probe_disagrees, uphill_probe
 from costfn._result import Status, Stop
 from costfn._run import Run
-from costfn._verdict import fades_away, judge
+from costfn._verdict import judge
 
 # A stage gets the latest model and a factor on the target. It may return a basis or a scale
 # that it has learnt, as the keywords of `examine`.

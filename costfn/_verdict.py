@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from costfn._asymptotes import fades_away, has_run_off
 from costfn._curvature import newton
 from costfn._inputs import Array
 from costfn._objective import Point
-from costfn._probes import Model, is_candidate, random_signs
+from costfn._probes import Model, is_candidate
 from costfn._result import Status
 from costfn._run import Run
 
@@ -48,45 +49,10 @@ def judge(run: Run, model: Model) -> Verdict:
         if lower := _walk(run, verdict.point, downhill / run.relative_size(downhill))[0]:
             return Verdict(None, lower)
     if verdict.status is Status.converged:
-        unsure = doubtful or not _is_short(run, model.step)
-        if unsure and _ran_off(run):
-            return Verdict(Status.no_minimum, verdict.point)
-        if (unsure or model.T is None) and _some_fade_away(run, verdict.point):
+        unsure = doubtful or model.T is None or not _is_short(run, model.step)
+        if unsure and has_run_off(run, model, verdict.point):
             return Verdict(Status.no_minimum, verdict.point)
     return verdict
-
-
-def _some_fade_away(run: Run, point: Point) -> bool:
-    """Whether a few parameters head for infinity while the rest have settled.
-
-    Their share of J may be too small to see. But around a minimum every slope takes both signs,
-    and theirs keep pointing outwards.
-    """
-    objective, signs = run.objective, random_signs(run.n)
-    travel = point.x - objective.x0
-    outward = (point.grad * travel <= 0) & (travel != 0)
-    for _ in range(3):
-        shake = 0.03 * travel * signs()
-        for side in (1, -1):
-            if outward.any():
-                outward &= objective.at(point.x + side * shake).grad * travel <= 0
-    return fades_away(run, point, np.where(outward, objective.x0, point.x))
-
-
-def _ran_off(run: Run) -> bool:
-    """Whether the flatness here is that of a curved valley to infinity, which no ray follows.
-
-    The sign is a parameter that kept growing after J had all but stopped falling.
-    """
-    if run.iterates is None:
-        return False
-    x, J = abs(run.point.x), run.point.J
-    growth = x / np.where(run.first_sizes > 0, run.first_sizes, np.inf)
-    settled = int(np.argmax(np.array(run.costs) <= J + 1e-4 * run.cost_size(J)))
-    # A jump may be what settled J, and a leap beyond all proportion needs no long record.
-    leapt = (x > 10 * abs(run.iterates[max(settled - 1, 0)])) & (growth > 1e8)
-    crept = (x > 10 * abs(run.iterates[settled])) & (growth > 1e3)
-    return bool(leapt.any() or (crept.any() and run.nit - settled >= 30))
 
 
 def _small_enough(run: Run, point: Point, gap: float) -> bool:
@@ -167,39 +133,6 @@ def _follow_slow_fall(run: Run, start: Point, best: Point, gap: float) -> Verdic
     aim = min(run.target(start.J, remaining), run.tol * run.recent_fall(start.J))
     close = remaining <= noise or (remaining <= aim and _is_short(run, step))
     return Verdict(Status.converged if close else None, best)
-
-
-def fades_away(run: Run, point: Point, origin: Array) -> bool:
-    """Whether J, on the ray from `origin` through the point, falls for ever towards a limit.
-
-    Only the slope is used beyond the point, because a literal log(1 - h) turns NaN out there.
-    """
-    objective = run.objective
-    ray = point.x - origin
-    if not ray.any() or (objective.box and objective.box.reach(point.x, ray) < math.inf):
-        return False
-
-    def slope(t: float) -> float:
-        return float(objective.at(origin + t * ray).grad.dot(ray))
-
-    if point.J + objective.noise(point.J) < objective.value(origin + 2 * ray) < math.inf:
-        return False
-    faint = 1e-9 * run.fall(run.point.J)
-    if not ((first := slope(2)) <= 0 and slope(8) <= 0 and slope(64) <= 0):
-        return False
-    if not -faint <= (last := slope(1024)) <= 0:
-        return False
-    if last < 0:
-        return last > first / 2  # A steady slope is no tail, however faint.
-    # Find where the slope becomes 0. A hinge gets there steadily; a tail only by underflow.
-    sloped, level = 0.0, 1024.0
-    for _ in range(45):
-        middle = (sloped + level) / 2 if sloped else level / 32
-        if found := slope(middle):
-            sloped, last = middle, found
-        else:
-            level = middle
-    return 0 < abs(last) < faint and abs(slope(sloped * (1 - 1e-4))) < 10 * abs(last)
 
 
 def _walk_doubtful(run: Run, model: Model, point: Point) -> Verdict | None:

@@ -144,7 +144,7 @@ class NewtonProblem:
         return H
 
     def _uncorrelated_hessian(self, u: Array, theta: Array) -> Array:
-        """Curvature varies with the score, so only the intercept and the weights' direction differ."""
+        """Only the intercept and the direction of the weights differ in curvature."""
         rows, length = self.sample or self.rows, np.linalg.norm(u[1:]) or 1.0
         sums = rows.reduce(partial(_block_curvature, self.family, theta, u[0]))
         mean, cross, along = np.array(sums) / rows.m / [1, length, length**2]
