@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from costfn._inputs import Array
+from costfn._krylov import conjugate_gradients
 from costfn._objective import Point
 from costfn._probes import Model, random_signs
 from costfn._run import Run
@@ -81,6 +82,27 @@ def _kept_growing(run: Run) -> bool:
     return bool(leapt.any() or (crept.any() and run.nit - settled >= 30))
 
 
+def _flat_part(run: Run, model: Model, point: Point) -> Array:
+    """The part of the way from theta0 along which J has no curvature here."""
+    objective, lengths = run.objective, run.lengths()
+
+    def product(u: Array) -> Array:
+        t = objective.grad_eps ** (2 / 5) / abs(u).max()
+        return np.asarray(lengths * (objective.at(point.x + t * lengths * u).grad - point.grad) / t)
+
+    def straightened(u: Array) -> Array:
+        bend = product(u) if u.any() else u
+        small, limit = 1e-10 * bend.dot(bend), min(2 * run.n, 50)
+        curved = conjugate_gradients(product, bend, limit, lambda _, left: left < small)[0]
+        return np.asarray(u - curved)
+
+    way = straightened(straightened((point.x - objective.x0) / lengths))
+    # If the model found curvature there, however faint, a penalty has stopped the fall.
+    flat = np.linalg.qr((np.array(model.flat) / lengths).T)[0]
+    is_flat = np.linalg.norm(way @ flat) >= 0.95 * np.linalg.norm(way)
+    return np.asarray(lengths * way) if is_flat else np.zeros(run.n)
+
+
 def _ends_a_tail(run: Run, model: Model, point: Point) -> bool:
     """Whether the flat part of the way here was an exponential tail, as when one class separates.
 
@@ -91,13 +113,7 @@ def _ends_a_tail(run: Run, model: Model, point: Point) -> bool:
         return False
     objective = run.objective
     least = max(100 * objective.noise(point.J), run.target(point.J, math.inf))
-    way = 2 * (point.x - objective.x0)
-    # Newton steps take out the part of the way along which J is curved.
-    for t in (1e-6, 1e-4, 1e-2, 0.05, 0.05):
-        change = objective.at(point.x + t * way).grad - point.grad
-        way = way - model.T @ (change @ model.T) / t
-    if not np.isfinite(way).all():
-        return False
+    way = 2 * _flat_part(run, model, point)
     if not way.any() or (objective.box and objective.box.reach(point.x, way) < math.inf):
         return False
 

@@ -104,20 +104,24 @@ def krylov_model(run: Run, scale: Array, H: Any = None) -> Model:
         aim = max(run.target(point.J, gap), noise)
         return gap > 1e3 * enough or residual / HIDDEN_CURVATURE < max(aim - gap, gap)
 
-    u, gap, residual, odd = _solve(product, -scale * point.grad, SOLVE_PRODUCTS, decided)
+    u, gap, residual, odd = conjugate_gradients(
+        product, -scale * point.grad, SOLVE_PRODUCTS, decided
+    )
     model.step = model.step + scale * u
     model.gap += gap if gap <= noise else gap + residual / HIDDEN_CURVATURE
     model.resolution = float(run.relative_size(h * scale)) / math.sqrt(run.n)
     model.rounding_gap = (objective.grad_eps * h) ** 2 / objective.grad_eps
     if odd is None and model.gap <= enough and run.hints.verify:
         start = np.random.default_rng(0).standard_normal(run.n) * (scale > 0)
-        odd = _solve(product, start, SADDLE_PRODUCTS, lambda _, residual: residual < 1e-3)[3]
+        odd = conjugate_gradients(
+            product, start, SADDLE_PRODUCTS, lambda _, residual: residual < 1e-3
+        )[3]
     if odd is not None:
         model.negative = scale * odd / np.linalg.norm(odd)
     return model
 
 
-def _solve(
+def conjugate_gradients(
     product: Callable[[Array], Array], b: Array, limit: int, decided: Callable[[float, float], bool]
 ) -> tuple[Array, float, float, Array | None]:
     """Conjugate gradients for H u = b.

@@ -18,6 +18,7 @@ from sklearn.mixture import GaussianMixture
 
 from costfn import ConvergenceWarning, hessian, minimize
 from costfn.models import NeuralNetwork
+from tests.costs import logistic_cost
 
 
 def solved(cost, theta0, *args, **keywords):
@@ -278,3 +279,15 @@ def test_least_absolute_deviations_end_at_their_kink():
         result = minimize(cost, np.zeros(11))
     exact = QuantileRegressor(alpha=0, fit_intercept=False).fit(X, y).coef_
     assert result.fun == pytest.approx(cost(exact)[0], rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_reference_level_that_separates(seed):
+    # The intercept runs off, and every other level's weight runs the other way.
+    rng = np.random.default_rng(seed)
+    level = rng.integers(4, size=300)
+    X = np.c_[np.ones(300), rng.normal(size=(300, 2)), np.eye(4)[level][:, 1:]]
+    y = 1.0 * ((level == 0) | (rng.random(300) < 0.5))
+    with pytest.warns(ConvergenceWarning, match="lam > 0"):
+        assert minimize(logistic_cost, np.zeros(6), (X, y)).status == "no_minimum"
+    solved(logistic_cost, np.zeros(6), X, y, 1e-8)
