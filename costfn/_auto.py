@@ -52,6 +52,8 @@ def _dense_stage(run: Run, model: Model, tighten: float, guard: SignGuard | None
     T = full_basis(run, model)
     # Updates serve a curved valley better than fresh Hessians do, so measured ones are rare.
     patience = run.hints.hess_cost if run.hess else 60 + 4 * run.n
+    if len(model.flat) == run.n and not run.hess:
+        patience *= 10  # With no curvature to measure, a fresh start would only lose the updates.
     if guard and not _newton_is_safe(run, model, guard):
         T = _damped(run, T)
     # Where a Hessian is soon renewed, it pays to follow each direction further.

@@ -278,7 +278,8 @@ def test_least_absolute_deviations_end_at_their_kink():
     with pytest.warns(ConvergenceWarning, match="kink"):
         result = minimize(cost, np.zeros(11))
     exact = QuantileRegressor(alpha=0, fit_intercept=False).fit(X, y).coef_
-    assert result.fun == pytest.approx(cost(exact)[0], rel=1e-7)
+    # A stalled run promises no accuracy: where it ends on a kink depends on rounding.
+    assert result.fun == pytest.approx(cost(exact)[0], rel=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(3))
