@@ -85,6 +85,7 @@ def _kept_growing(run: Run) -> bool:
 def _flat_part(run: Run, model: Model, point: Point) -> Array:
     """The part of the way from theta0 along which J has no curvature here."""
     objective, lengths = run.objective, run.lengths()
+    travel = (point.x - objective.x0) / lengths
 
     def product(u: Array) -> Array:
         t = objective.grad_eps ** (2 / 5) / abs(u).max()
@@ -94,9 +95,11 @@ def _flat_part(run: Run, model: Model, point: Point) -> Array:
         bend = product(u) if u.any() else u
         small, limit = 1e-10 * bend.dot(bend), min(2 * run.n, 50)
         curved = conjugate_gradients(product, bend, limit, lambda _, left: left < small)[0]
-        return np.asarray(u - curved)
+        u = u - curved
+        # Rounding makes the solve drift along flat directions, even backwards: restore the length.
+        return np.asarray(u * u.dot(travel) / (u.dot(u) or 1.0))
 
-    way = straightened(straightened((point.x - objective.x0) / lengths))
+    way = straightened(straightened(straightened(travel)))
     # If the model found curvature there, however faint, a penalty has stopped the fall.
     flat = np.linalg.qr((np.array(model.flat) / lengths).T)[0]
     is_flat = np.linalg.norm(way @ flat) >= 0.95 * np.linalg.norm(way)
