@@ -11,6 +11,11 @@ from numpy.testing import assert_array_equal
 
 from costfn.octave import load
 
+
+def zipped(data):
+    return gzip.compress(data, mtime=0)  # A timestamp would change the tests' ids between workers.
+
+
 TABLE = [[1.5, -2, 3], [4, 0.25, 6e20]]
 TEXT = (
     b"# Created by hand\n# name: A\n# type: matrix\n# rows: 2\n# columns: 2\n 1 NA\n 3 4.25\n\n\n"
@@ -103,7 +108,7 @@ def test_files_written_by_octave(reference):
         '"1.5","\N{MINUS SIGN}2","3"\n"4","0.25","6e20"\n',
         "1.5\t\t-2\t3\n4\t\t0.25\t6e20\n",
         "Größe,b,c\n1.5,-2,3\n4,0.25,6e20".encode("latin-1"),
-        gzip.compress(b"1.5 -2 3\n4 0.25 6e20\n"),
+        zipped(b"1.5 -2 3\n4 0.25 6e20\n"),
     ],
 )
 def test_tables_as_people_save_them(read, content):
@@ -137,7 +142,7 @@ def test_tables_as_people_save_them(read, content):
         ("", "no row of numbers"),
         ("1,2".encode("utf-16"), "UTF-16"),
         (b"MATLAB 7.3 MAT-file".ljust(600), "-v7"),
-        (gzip.compress(b"1 2\n" * 99)[:-9], "truncated"),
+        (zipped(b"1 2\n" * 99)[:-9], "truncated"),
         (TEXT.replace(b" 3 4.25", b" 3"), "line 7"),
         (TEXT[: TEXT.index(b"25")], "line 7.*truncated"),
         (TEXT.replace(b"rows: 2", b"rows: 99999999999", 1), "declares a size"),
