@@ -23,13 +23,13 @@ def chained(theta):
     return 100 * valley @ valley + (1 - a) @ (1 - a), grad
 
 
-def same_method(work, cost, theta0, args, method, iterations=None, **options):
+def same_method(work, cost, theta0, args, method, iterations=None):
     def ours():
         return costfn.minimize(cost, theta0, args, method=method, max_iter=iterations)
 
     def theirs():
         limit = {"maxiter": iterations} if iterations else {}
-        return scipy.optimize.minimize(cost, theta0, args, method, True, options=options | limit)
+        return scipy.optimize.minimize(cost, theta0, args, method, True, options=limit)
 
     if iterations:
         assert ours().nit == theirs().nit == iterations

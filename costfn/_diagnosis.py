@@ -120,7 +120,7 @@ def require_sound_gradient(run: Run) -> bool:
     check = inspect_gradient(run)
     if check.ok or (check.pattern == "factor" and abs(check.factor - 1) < 1e-3):
         return False
-    if not check.suspects and objective.eps > 1e-10:
+    if not check.suspects and objective.low_precision:
         return False  # In low precision, a slight error spread over all entries is rounding.
     # Far out on an asymptote, h - y has lost all its digits through no fault of the formula.
     if fades_away(run, run.point, objective.x0) and abs(run.point.J) < 1e-9 * run.fall(run.point.J):

@@ -69,10 +69,10 @@ def _probe_length(run: Run, point: Point, scale: Array) -> float:
 
 def bounded_gap(run: Run, point: Point) -> float:
     """An upper bound on the remaining fall, from the option `min_curvature`."""
-    least, box = run.hints.min_curvature, run.objective.box
+    least = run.hints.min_curvature
     if least is None:
         return math.inf
-    grad = np.where(box.blocks(point.x, -point.grad), 0, point.grad) if box else point.grad
+    grad = run.objective.free_gradient(point)
     return float(grad.dot(grad / least)) / 2
 
 

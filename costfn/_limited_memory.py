@@ -83,10 +83,7 @@ def _capped(run: Run, scale: Array) -> Array:
 
 
 def _descend(run: Run, scale: Array, finished: Callable[[], bool]) -> None:
-    grad = run.point.grad
-    if box := run.objective.box:
-        grad = np.where(box.blocks(run.point.x, -grad), 0, grad)
-    length = float(np.linalg.norm(scale * grad))
+    length = float(np.linalg.norm(scale * run.objective.free_gradient(run.point)))
     if 1e-150 < length < 1e150:
         # L-BFGS-B's first step has length 1. In these units that is the diagonal Newton step.
         scipy_stage(run, "L-BFGS-B", {}, finished, scale=scale * length, cost_unit=length**2)

@@ -77,6 +77,16 @@ class Objective:
     def inside(self, x: Array) -> Array:
         return self.box.clip(x) if self.box else x
 
+    def free_gradient(self, point: Point) -> Array:
+        """The gradient, with 0 for each entry that a bound holds."""
+        box = self.box
+        return np.where(box.blocks(point.x, -point.grad), 0, point.grad) if box else point.grad
+
+    @property
+    def low_precision(self) -> bool:
+        """Whether J is float32, or as noisy."""
+        return self.eps > 1e-10
+
     @property
     def grad_eps(self) -> float:
         """The relative precision of the gradient."""

@@ -69,8 +69,8 @@ def probe_disagrees(run: Run, point: Point, trial: Point) -> bool:
 
 def uphill_probe(run: Run) -> Point:
     """One call a little uphill, so that it never becomes the best point."""
-    point, box = run.point, run.objective.box
-    grad = np.where(box.blocks(point.x, -point.grad), 0, point.grad) if box else point.grad
+    point = run.point
+    grad = run.objective.free_gradient(point)
     if not grad.any():
         return point
     direction = grad / abs(grad).max() * run.lengths() ** 2

@@ -164,7 +164,7 @@ def _walk_doubtful(run: Run, model: Model, point: Point) -> Verdict | None:
                 slope = abs(point.grad.dot(across)) / run.relative_size(across)
                 sharp |= bool(slope > 30 * _clear_fall(run, point))
     # In low precision, a valley this narrow can run between the directions that were walked.
-    if sharp and len(model.flat) > 1 and run.objective.eps > 1e-10:
+    if sharp and len(model.flat) > 1 and run.objective.low_precision:
         return Verdict(None, point)
     # A real slope with no measurable curvature is not flatness: it is a kink, or noise.
     if any(abs(point.grad.dot(v)) > 1e3 * _clear_fall(run, point) for v in unit_flats):

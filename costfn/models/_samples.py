@@ -14,7 +14,7 @@ from costfn.models._newton import (
     correlation,
     is_singular,
 )
-from costfn.models._rows import LocalRows, Rows, sample_indices
+from costfn.models._rows import LocalRows, Rows
 from costfn.models._task import Task, feature_moments
 
 DIRECT_BELOW = 250  # Columns. From here X.T @ X costs more than the passes of an iterative fit.
@@ -41,9 +41,9 @@ def informs(task: Task, sample: LocalRows) -> bool:
 
 
 def _draw_sample(task: Task) -> Rows | None:
-    if not isinstance(task.rows, LocalRows) or not (stride := sample_stride(task)):
+    if task.rows.remote or not (stride := sample_stride(task)):
         return None
-    sample = task.rows.take(sample_indices(task.rows.m, stride))
+    sample: LocalRows = task.rows.on_sample(stride, lambda sample: sample)
     return sample if informs(task, sample) else None
 
 
@@ -73,9 +73,9 @@ def sample_optimum(task: Task, coordinates: Coordinates, start: Array, uncorrela
         "hess_cost": problem.exact_cost,
         "cost_scale": J or None,
     }
-    keywords = {"hess": problem.hess, "tol": start.size / task.rows.m / 30, "max_evals": 15}
-    if uncorrelated:  # Two steps get near, and more would only fit the sample's noise.
-        keywords["max_evals"] = 3
+    # On uncorrelated columns two steps get near, and more would only fit the sample's noise.
+    budget = 3 if uncorrelated else 15
+    keywords = {"hess": problem.hess, "tol": start.size / task.rows.m / 30, "max_evals": budget}
     with quietly():
         result = minimize_in(
             coordinates, problem.cost, start, options, keywords | {"progress": False}
