@@ -123,6 +123,9 @@ def test_a_factor_beside_zero_is_not_taken_for_flat():
         ("no_gradient", 161821, "auto"),  # A pole at the origin, where theta's digits last.
         ("escape", 310436, "BFGS"),  # Noise so loud that it passes for a wall.
         ("no_gradient", 100041, "CG"),  # A tail that ends in noise.
+        ("lost_curve", 420740, "auto"),  # A peak that has slipped between the points.
+        ("lost_curve", 420314, "BFGS"),
+        ("box", 400357, "auto"),  # A start within rounding of several bounds.
     ],
 )
 def test_rare_draws_of_the_sweep(family, seed, method):

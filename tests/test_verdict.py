@@ -112,7 +112,8 @@ def test_no_minimum(method, cost, start):
 
 @pytest.mark.parametrize(
     ("method", "n"),
-    [("CG", 5), ("CG", 150), *((m, n) for m in ("auto", "L-BFGS") for n in (5, 2000, 30_000))],
+    [("CG", 5), ("CG", 150), ("L-BFGS", 786), ("L-BFGS", 1104)]
+    + [(method, n) for method in ("auto", "L-BFGS") for n in (5, 2000, 30_000)],
 )
 @pytest.mark.parametrize("constant", [0, 3])
 def test_one_parameter_among_many_runs_off(method, n, constant):

@@ -38,9 +38,10 @@ def bundle(
 ) -> Iterator[Progress]:
     """Progress after each trial, until J can fall by no more than `least(point)`.
 
-    It draws on the evaluator's recent planes, and first aims `depth` below J.
+    It draws on the evaluator's recent planes, and first aims `depth` below J. A depth of 0 asks
+    for a proof, which takes no differences that are cramped for room.
     """
-    evaluator, n = surface.evaluator, len(point.x)
+    evaluator, n, proving = surface.evaluator, len(point.x), not depth
     cuts, depth = [*evaluator.recent, *[point] * evaluator.has_gradient], max(depth, least(point))
     # Near the noise, a descent's last differences are too short to show a narrow valley's slope.
     sharp = evaluator.has_gradient or least(point) > ROOM * n * surface.noise.at(point.J)
@@ -84,7 +85,9 @@ def bundle(
                 return
             depth /= 4
             continue
-        if not (cut := _tangent(surface, point, trial, metric, depth, slopes)):
+        # A plane from too far out may belong to a piece of J beyond the trial's.
+        room = ROOM if proving else ROOM / 2**futile
+        if not (cut := _tangent(surface, point, trial, metric, depth, slopes, room)):
             return
         if len(cuts) > 20 + 10 * n:
             cuts.pop(int(np.argmin(weights)))  # The oldest that plays no part.
@@ -105,7 +108,13 @@ def _is_stray(surface: Surface, point: Point, cut: Point, slack: float) -> bool:
 
 
 def _tangent(
-    surface: Surface, centre: Point, trial: Point, metric: Metric, depth: float, slopes: Array
+    surface: Surface,
+    centre: Point,
+    trial: Point,
+    metric: Metric,
+    depth: float,
+    slopes: Array,
+    room: float = ROOM,
 ) -> Point | None:
     """The plane at `trial`. From J alone it is differenced a little aside, and kept for later."""
     evaluator = surface.evaluator
@@ -114,7 +123,7 @@ def _tangent(
     noise = max(surface.noise.at(trial.J), EPS * float(slopes.dot(abs(trial.x))))
     for _ in range(6):
         # Near the noise, differences have no room. But the same planes reach further out.
-        far = max(ROOM * len(slopes) * noise / depth, 1)
+        far = max(room * len(slopes) * noise / depth, 1)
         x = centre.x + far * (trial.x - centre.x)
         if found := tangent_beside(surface, centre, x, metric, far * depth, noise):
             evaluator.recent.append(found)

@@ -10,6 +10,7 @@ import numpy as np
 from costfn._inputs import Array
 from costfn._measure.surface import Surface
 from costfn._problem.evaluator import Point
+from costfn._thresholds import CLEAR_NOISES
 
 
 def line_search(
@@ -42,13 +43,16 @@ def line_search(
         t = min(t, reach)
         # The nudge lands exactly on the bound, since the evaluator clips.
         x = start.x + (t * (1 + 1e-12) if t == reach else t) * direction
-        J = surface.value(x)
-        fell = J <= start.J + c1 * t * slope0 and J < J_low
+        point = surface.evaluator.evaluate(x)
+        fell = point.J <= start.J + c1 * t * slope0 and point.J < J_low
+        if fell and not low and not surface.evaluator.has_gradient:
+            point, t = _further(surface, start, direction, point, t, min(reach, 0.9 * high))
+        J = point.J
         # Where the fall is below the noise, only the slope can tell (Hager and Zhang).
         unresolved = abs(J - start.J) <= noise and -t * slope0 <= 4 * noise
         slope = math.nan
         if fell or unresolved or surface.evaluator.has_gradient:
-            point = surface.at(x)
+            point = surface.differenced(point)
             J, slope = point.J, float(point.grad.dot(direction))
         if J < math.inf and (fell or (unresolved and slope < -slope0)):
             if fell or slope >= c2 * slope0:
@@ -69,6 +73,23 @@ def line_search(
             break
         t = low + width * _fraction(J_high - J_low, slope_low * width, slope_high * width)
     return found
+
+
+def _further(
+    surface: Surface, start: Point, direction: Array, point: Point, t: float, reach: float
+) -> tuple[Point, float]:
+    """On along a line that is still nearly straight, before differences are paid for."""
+    slope = float(start.grad.dot(direction))
+    for _ in range(2):
+        fall, straight = start.J - point.J, -t * slope or math.inf
+        bottom = min(t / max(2 * (1 - fall / straight), 1 / 4), reach)  # Of the parabola.
+        if bottom < 2 * t or fall < CLEAR_NOISES * surface.noise.at(start.J):
+            break
+        trial = surface.evaluator.evaluate(start.x + bottom * direction)
+        if not trial.J < point.J:
+            break
+        point, t = trial, bottom
+    return point, t
 
 
 def _fraction(rise: float, slope_low: float, slope_high: float) -> float:

@@ -9,7 +9,8 @@ import numpy as np
 from costfn._inputs import Array
 from costfn._measure.metric import random_vector, unit
 from costfn._measure.model import Model, Survey
-from costfn._measure.probes import Probe, probe
+from costfn._measure.probes import probe
+from costfn._measure.surface import Probe
 from costfn._problem.goal import Goal
 from costfn._thresholds import CHECKED_FALLS, CLEAR_FALLS, CLEAR_NOISES, MOST_WALKS, QUICK, SURPRISE
 

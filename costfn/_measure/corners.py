@@ -87,7 +87,7 @@ def has_a_kink_along(surface: Surface, point: Point, step: Array) -> bool:
         sharpest = int(bends.argmax())
         jumps.append(bends[sharpest] / (places[1] - places[0]))
         places, costs = places[sharpest : sharpest + 3], costs[sharpest : sharpest + 3]
-    clear = CLEAR_NOISES * surface.noise.at(point.J) < bends[sharpest] < math.inf
+    clear = CLEAR_NOISES * surface.noise.feared(point.J) < bends[sharpest] < math.inf
     return bool(clear and jumps[-1] > jumps[-4] / 3)
 
 

@@ -11,8 +11,7 @@ from scipy.linalg import lapack
 
 from costfn._inputs import EPS, Array
 from costfn._measure.metric import MEMORY, Metric, leaning, random_vector, unit
-from costfn._measure.probes import Probe
-from costfn._measure.surface import Surface
+from costfn._measure.surface import Probe, Surface
 from costfn._problem.bounds import Box
 from costfn._problem.evaluator import Point
 from costfn._thresholds import CROWDED_RESIDUAL, MOST_PRODUCTS, RESIDUAL
@@ -147,8 +146,13 @@ def _spectrum(A: Array, blur: float = 0.0) -> tuple[Array, Array, Array]:
     return values, vectors, error + (20 * EPS * len(A)) * abs(values).max(initial=1.0) + blur
 
 
-def whitened_hessian(surface: Surface, point: Point, metric: Metric, probes: list[Probe]) -> Array:
-    """T.T @ H @ T over the live columns, from `probe_columns`. Its asymmetry shows its error."""
+def whitened_hessian(
+    surface: Surface, point: Point, metric: Metric, probes: list[Probe], hasty: bool = False
+) -> Array:
+    """T.T @ H @ T over the live columns, from `probe_columns`. Its asymmetry shows its error.
+
+    From J alone, a mixed term is measured twice, or if `hasty` once, with the noise as its error.
+    """
     live = np.flatnonzero(metric.live)
     A = np.zeros((len(live), len(live)))
     taken = [i for i, found in enumerate(probes) if found.t]
@@ -166,7 +170,8 @@ def whitened_hessian(surface: Surface, point: Point, metric: Metric, probes: lis
                 yield (rise - a * u.slope - b * v.slope - (u.bend + v.bend) / 2) / a / b / u.t / v.t
 
     for i, j in combinations(taken, 2):
-        A[[i, j], [j, i]] = list(islice(corners(i, j), 2)) or 0
+        error = hasty * surface.noise.feared(point.J) / probes[i].t / probes[j].t
+        A[[i, j], [j, i]] = np.add(list(islice(corners(i, j), 2 - hasty)) or 0, [error, -error])
     A[taken, taken] = [probes[i].bend / probes[i].t / probes[i].t for i in taken]
     return A
 

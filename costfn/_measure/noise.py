@@ -8,7 +8,7 @@ import numpy as np
 from costfn._inputs import EPS, Array
 from costfn._measure.metric import random_vector
 from costfn._problem.evaluator import Evaluator, Point
-from costfn._thresholds import TINY
+from costfn._thresholds import CANCELLATION, TINY
 
 # Evenly spaced samples of a straight slope could all be rounded alike, and seem smooth.
 PLACES = np.arange(8) + 0.5 * np.sin(np.arange(8) ** 2)
@@ -29,21 +29,28 @@ class Noise(NamedTuple):
         """How far two costs near J can differ by noise alone."""
         return max(4 * EPS * abs(J), self.level * self.share(J), TINY)
 
+    def feared(self, J: float) -> float:
+        """What differences must clear: a sum of squares' noise falls only with the root of J."""
+        return max(self.at(J), min(self.level * math.sqrt(self.share(J)), CANCELLATION * abs(J)))
+
     def share(self, J: float) -> float:
         """Noise is taken to fall with J. If that is too hopeful, it gets measured again."""
         return abs(J) / self.cost if abs(J) < self.cost else 1.0
 
 
-def measure_noise(evaluator: Evaluator, point: Point, direction: Array | None = None) -> Noise:
+def measure_noise(
+    evaluator: Evaluator, point: Point, direction: Array | None = None, expected: float = 0.0
+) -> Noise:
     """The noise along `direction`, which should be about as long as theta, or along a random one.
 
-    Noise is on all sides and a wall or a kink is not, so the quieter of two sides counts.
+    Noise is on all sides and a wall or a kink is not, so the quieter of two sides counts. Samples
+    go far enough to change J by the noise that is `expected`.
     """
     if direction is None:
         direction = random_vector(evaluator.n) * (abs(point.x) if point.x.any() else 1.0)
-    noise = _along(evaluator, point, direction)
+    noise = _along(evaluator, point, direction, expected)
     if noise.level > 16 * Noise().at(point.J):
-        other = _along(evaluator, point, -direction)
+        other = _along(evaluator, point, -direction, expected)
         noise = other if 4 * other.level < noise.level else noise
     return noise._replace(x=point.x)
 
@@ -65,7 +72,7 @@ def is_real_fall(evaluator: Evaluator, start: Point, end: Point, noise: float) -
     return not fall > 10 * (foretold + noise) or exceeds_noise(evaluator, start, end)
 
 
-def _along(evaluator: Evaluator, point: Point, direction: Array) -> Noise:
+def _along(evaluator: Evaluator, point: Point, direction: Array, expected: float = 0.0) -> Noise:
     def sample(spacing: float, k: float = 0) -> Point:
         span = (OFFSET + SAMPLES) * spacing * direction
         span = evaluator.box.inward(point.x, span) if evaluator.box else span
@@ -76,7 +83,7 @@ def _along(evaluator: Evaluator, point: Point, direction: Array) -> Noise:
     while spacing > 1e-13 and not abs(sample(spacing).J - point.J) <= 1e-3 * size:
         spacing /= 100
     widest = 1e-3 * max(abs(point.x).max(), 1) / abs(direction).max()
-    while spacing < widest and sample(spacing).J == point.J:
+    while spacing < widest and abs(sample(spacing).J - point.J) <= expected:
         spacing *= 10
     for _ in range(3 if spacing < widest else 0):
         samples = [sample(spacing, k) for k in PLACES]
@@ -84,8 +91,10 @@ def _along(evaluator: Evaluator, point: Point, direction: Array) -> Noise:
         level = float(roughness(costs, 4))
         # A smooth function soon fits a polynomial. What two orders share is noise.
         stepped = len(set(costs)) <= SAMPLES / 2
-        if level < math.inf and (stepped or roughness(costs, 3) <= 4 * level):
-            level *= 6
+        # A stair may slope a little, as under a small penalty.
+        stair = abs(costs[0] - point.J) * (100 * np.ptp(costs) < abs(costs[0] - point.J))
+        if level < math.inf and (stepped or stair or roughness(costs, 3) <= 4 * level):
+            level = max(6 * level, stair)
             if stepped:  # A staircase, whose step is noise too.
                 level = max(level, min(np.diff(np.unique([*costs, point.J])), default=0.0))
             # Where J is near 0, it is louder out at the samples than at the point.

@@ -1,33 +1,16 @@
 """Short steps that show J's curvature, each sized by what it does to J."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from costfn._inputs import EPS, Array
 from costfn._measure.metric import Metric, random_vector
-from costfn._measure.surface import ROUNDINGS, Surface
+from costfn._measure.surface import ROUNDINGS, Columns, Probe, Surface
 from costfn._problem.evaluator import Point
 from costfn._problem.goal import Goal
 
 LONGEST = 1e-3  # Along a flat direction, a probe stops at this share of a parameter's size.
-
-
-class Probe(NamedTuple):
-    """Over t * direction, J's slope along the step grew by `bend` and the gradient by `change`.
-
-    `misfit` is the part of J's own change that the gradients do not explain.
-    """
-
-    t: float
-    slope: float
-    bend: float
-    change: Array | None = None
-    misfit: float = 0.0
-
-
-Columns = tuple[Metric, list[Probe]]
 
 
 def probe(surface: Surface, point: Point, direction: Array, t: float) -> Probe | None:
@@ -56,7 +39,9 @@ def _bend(surface: Surface, point: Point, direction: Array, t: float) -> Probe |
 
 def ideal_bend(surface: Surface, point: Point) -> float:
     """The bend that balances noise against truncation."""
-    return (2 if surface.evaluator.has_gradient else surface.margin) * surface.noise.at(point.J)
+    if surface.evaluator.has_gradient:
+        return 2 * surface.noise.at(point.J)
+    return surface.margin * surface.noise.feared(point.J)
 
 
 def _wanted_bend(
@@ -164,6 +149,12 @@ def guess_lengths(point: Point, noise: float, goal: Goal) -> Array:
     if goal.hints.x_scale is not None:
         sizes = goal.sizes(point.x)
     return sizes / math.sqrt(max(abs(point.J), noise / (4 * EPS)))
+
+
+def within_reach(lengths: Array, point: Point, goal: Goal) -> Array:
+    """Cut so that a probe that clears the rounding of most parameters flings none of the others."""
+    clear = ROUNDINGS * np.sqrt(np.mean(np.square(EPS * point.x / lengths)))
+    return np.asarray(np.fmin(lengths, LONGEST * goal.sizes(point.x) / clear))
 
 
 def equilibrate(surface: Surface, point: Point, lengths: Array, goal: Goal) -> Array:

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,22 @@ from costfn._problem.evaluator import Evaluator, Point
 
 # A difference must move theta by this many times its rounding.
 ROUNDINGS = 1e3
+
+
+class Probe(NamedTuple):
+    """Over t * direction, J's slope along the step grew by `bend` and the gradient by `change`.
+
+    `misfit` is the part of J's own change that the gradients do not explain.
+    """
+
+    t: float
+    slope: float
+    bend: float
+    change: Array | None = None
+    misfit: float = 0.0
+
+
+Columns = tuple[Metric, list[Probe]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +47,7 @@ class Surface:
     metric: Metric | None = None
     central: bool = True
     margin: float = 1e5  # A central difference bends J by this many times its noise.
+    prepared: tuple[Array, Columns] | None = None  # The start, and the probes taken there.
 
     @property
     def box(self) -> Box | None:
@@ -52,11 +70,9 @@ class Surface:
         last = self.noise
         if last.x is point.x:
             return self
-        noise = measure_noise(self.evaluator, point)
-        # At a minimum, all samples can land on one step of float32. Those just beside it did not.
-        beside = last.x is not None and np.allclose(last.x, point.x, rtol=0.03, atol=0)
-        missed = beside and noise.level < 1e-3 * last.at(point.J)
-        return self if missed else replace(self, noise=noise)
+        # At a minimum, all samples could land on one step of float32. Earlier ones did not.
+        expected = last.level * last.share(point.J) / 6
+        return replace(self, noise=measure_noise(self.evaluator, point, None, expected))
 
     def differenced(self, point: Point) -> Point:
         """`point` with a fresh gradient, if the function gives none."""
@@ -79,7 +95,7 @@ class Surface:
         return self.differenced(point)
 
     def _stride(self, J: float, rounding: Array) -> float:
-        rise = (self.margin if self.central else 10) * self.noise.at(J)
+        rise = self.margin * self.noise.feared(J) if self.central else 10 * self.noise.at(J)
         return max(math.sqrt(rise), ROUNDINGS * float(np.linalg.norm(rounding)))
 
     def _by_entry(self, point: Point, entries: Array) -> Array:

@@ -21,8 +21,6 @@ from costfn._measure.model import (
 )
 from costfn._measure.noise import Noise
 from costfn._measure.probes import (
-    Columns,
-    Probe,
     equilibrate,
     first_try,
     guess_lengths,
@@ -30,8 +28,9 @@ from costfn._measure.probes import (
     probe,
     probe_columns,
     sized,
+    within_reach,
 )
-from costfn._measure.surface import Surface
+from costfn._measure.surface import Columns, Probe, Surface
 from costfn._problem.evaluator import Evaluator, Point
 from costfn._problem.goal import Goal
 from costfn._thresholds import (
@@ -52,8 +51,8 @@ def prepare(evaluator: Evaluator, start: Point, goal: Goal) -> tuple[Surface, Po
     """The surface, and the start with its gradient. Differences need the noise and the lengths."""
     if evaluator.has_gradient:
         return Surface(evaluator), start
-    surface, point, _ = _calibrate(Surface(evaluator).with_noise(start), start, goal, None)
-    return surface, point
+    surface, point, known = _calibrate(Surface(evaluator).with_noise(start), start, goal, None)
+    return replace(surface, prepared=(start.x, known)), point
 
 
 def survey(
@@ -79,7 +78,9 @@ def survey(
         return quick
     if _steps_on_unchecked(quick, point, fall, goal):
         return quick
-    quick = check(quick, fall, goal, 1 if quick.clean else 0)
+    # Along a fitted metric, forward differences are as exact as a check needs.
+    brisk = replace(quick, surface=replace(quick.surface, central=not quick.surface.metric))
+    quick = replace(check(brisk, fall, goal, 1 if quick.clean else 0), surface=quick.surface)
     return quick if quick.clean else _second_look(quick, point, fall, goal, metric)
 
 
@@ -131,9 +132,10 @@ def held_by_bounds(surface: Surface, point: Point, goal: Goal) -> Array:
         return np.zeros(len(point.x), bool)
     sizes, slopes = goal.sizes(point.x), abs(point.grad)
     room = np.where(point.grad > 0, point.x - box.lower, box.upper - point.x)
-    allowed = max(goal.tol * abs(point.J), surface.noise.at(point.J))
-    pressed = (room <= goal.tol * sizes) & (room * slopes <= allowed)
-    return np.asarray((pressed & (slopes * sizes > NEAR * allowed)) | (box.lower == box.upper))
+    noise = surface.noise.at(point.J)
+    pressed = (room <= goal.tol * sizes) & (room * slopes <= max(goal.allowed(point.J), noise))
+    steep = slopes * sizes > NEAR * max(goal.tol * abs(point.J), noise)
+    return np.asarray((pressed & steep) | (box.lower == box.upper))
 
 
 def with_lengths(surface: Surface, point: Point, goal: Goal) -> Surface:
@@ -184,9 +186,9 @@ def _look(
 ) -> Survey:
     known = None
     if not surface.evaluator.has_gradient:
-        depth = goal.allowed(point.J) / goal.tol / surface.noise.at(point.J)
-        surface = replace(surface, central=True, margin=min(max(depth ** (1 / 3), 1e2), 1e5))
-        surface, sharper, known = _calibrate(surface, point, goal, metric)
+        if effort.hasty and not metric and surface.prepared and surface.prepared[0] is point.x:
+            known = surface.prepared[1]
+        surface, sharper, known = _calibrate(surface, point, goal, metric, known)
         point, metric = sharper if sharper.J < math.inf else point, surface.metric or metric
     held = held_by_bounds(surface, point, goal)
     if metric and not np.array_equal(metric.lengths == 0, held):
@@ -194,11 +196,11 @@ def _look(
     if held.all():
         return Survey(surface, point, full_model(Metric(0 * point.x), np.zeros((0, 0))), held, 0)
     if whole:
-        return _probe_each(surface, point, goal, metric, held, known)
+        return _probe_each(surface, point, goal, metric, held, known, effort.hasty)
     if not metric:
         if surface.evaluator.has_gradient:
             surface = with_lengths(surface, point, goal)
-        metric = Metric(_known_lengths(surface, point, goal) * ~held)
+        metric = Metric(within_reach(_known_lengths(surface, point, goal), point, goal) * ~held)
     seed = surface.evaluator.nfev
     product, rounding, first = _differenced_product(surface, point, goal, metric, seed)
     model = _solve(
@@ -208,12 +210,14 @@ def _look(
 
 
 def _calibrate(
-    surface: Surface, point: Point, goal: Goal, metric: Metric | None
+    surface: Surface, point: Point, goal: Goal, metric: Metric | None, known: Columns | None = None
 ) -> tuple[Surface, Point, Columns]:
     """For J alone: fit the differences to this point, and take an accurate gradient."""
+    depth = (goal.allowed(point.J) / goal.tol or abs(point.J)) / surface.noise.at(point.J)
+    surface = replace(surface, central=True, margin=min(max(depth ** (1 / 3), 1e2), 1e5))
     if not (metric and metric.dense) or surface.box:
         metric = Metric(_known_lengths(surface, point, goal))
-    metric, probes = known = probe_columns(surface, point, metric, goal)
+    metric, probes = known = known or probe_columns(surface, point, metric, goal)
     surface = (
         replace(surface, metric=metric)
         if metric.dense
@@ -229,13 +233,14 @@ def _probe_each(
     metric: Metric | None,
     held: Array,
     known: Columns | None,
+    hasty: bool,
 ) -> Survey:
     lengths = _known_lengths(surface, point, goal)
     metric = metric if metric and metric.dense else Metric(lengths * ~held)
     if not (known and np.array_equal(known[0].base, metric.base)):
         known = probe_columns(surface, point, metric, goal)
     metric, probes = known
-    A = whitened_hessian(surface, point, metric, probes)
+    A = whitened_hessian(surface, point, metric, probes, hasty)
     if not metric.dense:
         surface = replace(surface, lengths=np.where(held, lengths, metric.base))
         stiffness = ~held / np.where(held, 1, metric.base)

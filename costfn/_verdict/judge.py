@@ -24,6 +24,7 @@ from costfn._thresholds import (
     AT_A_WALL,
     CANCELLATION,
     DROWNED,
+    LEVEL_SHARE,
     MOST_WALKS,
     NEAR,
     SLOPED,
@@ -59,6 +60,7 @@ def judge(found: Survey, point: Point, goal: Goal) -> Finding:
         )
         if not better:
             # `no_minimum` is the last conclusion, drawn when no other direction falls.
+            finding = _with_unfelt(finding, goal)
             passes = firm.outcome is Outcome.minimum or finding.lower
             return _unless_drowned(finding, goal) if passes else firm
         found = resurvey(found.surface, point, goal, better)
@@ -161,6 +163,21 @@ def _off_the_corner(finding: Finding, goal: Goal) -> Point | None:
     return surface.differenced(inside) if inside.J < point.J - finding.allowed else None
 
 
+def _with_unfelt(finding: Finding, goal: Goal) -> Finding:
+    """Walls close by can cut every walk short, and hide that J ignores some parameter."""
+    if finding.outcome is not Outcome.minimum or len(finding.undetermined):
+        return finding
+    point, surface = finding.point, finding.survey.surface
+    moves = 2 * LEVEL_SHARE * goal.sizes(point.x)
+
+    def is_level(i: int) -> bool:
+        step = np.where(np.arange(len(moves)) == i, moves, 0)
+        return any(abs(surface.change(point, side * step)) <= finding.noise for side in (1, -1))
+
+    suspects = np.flatnonzero((point.grad == 0) & ~finding.survey.held)[:MOST_WALKS]
+    return finding._replace(undetermined=np.fromiter(filter(is_level, suspects), int))
+
+
 def _is_at_a_wall(finding: Finding) -> bool:
     """Whether J is not finite within theta's last few digits, as at a pole."""
     x, surface = finding.point.x, finding.survey.surface
@@ -184,7 +201,7 @@ def _unless_drowned(finding: Finding, goal: Goal) -> Finding:
     no_bowl = found.model.bent or weak >= found.model.count
     # Far out in the noise, differences lose a narrow valley's bend, which then looks like a wall.
     blind = weak and not found.surface.evaluator.has_gradient
-    astray = blind and goal.flung(point.x).sum() > 1 and not finding.is_zero
-    astray = astray and noise > goal.tol * J / 10 and not len(finding.undetermined)
+    astray = blind and goal.flung(point.x).any() and not finding.is_zero
+    astray = astray and noise > goal.tol * J / NEAR and not len(finding.undetermined)
     doubtful = astray or (drowned and no_bowl)
     return finding._replace(outcome=Outcome.noisy) if doubtful else finding

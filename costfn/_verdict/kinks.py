@@ -26,6 +26,7 @@ def judge_kink(surface: Surface, point: Point, goal: Goal) -> Finding:
     if n <= KINKS_UP_TO:
         if not surface.evaluator.has_gradient:
             last = last._replace(gap=math.inf)  # Differences across a kink prove nothing.
+            surface.evaluator.recent.clear()  # A false plane may be what ended the descent.
         for last in bundle(surface, point, goal, 0, lambda _: allowed / 2):
             if last.point.J < point.J - allowed / 2:
                 break
