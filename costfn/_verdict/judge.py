@@ -199,9 +199,16 @@ def _unless_drowned(finding: Finding, goal: Goal) -> Finding:
     cancelled = finding.is_zero and noise <= CANCELLATION * terms
     drowned = noise > max(DROWNED * J, TINY) and not cancelled
     no_bowl = found.model.bent or weak >= found.model.count
-    # Far out in the noise, differences lose a narrow valley's bend, which then looks like a wall.
-    blind = weak and not found.surface.evaluator.has_gradient
-    astray = blind and goal.flung(point.x).any() and not finding.is_zero
-    astray = astray and noise > goal.tol * J / NEAR and not len(finding.undetermined)
-    doubtful = astray or (drowned and no_bowl)
+    doubtful = (drowned and no_bowl) or _is_astray(finding, goal)
     return finding._replace(outcome=Outcome.noisy) if doubtful else finding
+
+
+def _is_astray(finding: Finding, goal: Goal) -> bool:
+    """Far out in the noise, differences lose a narrow valley's bend, and take it for a wall."""
+    model, point = finding.survey.model, finding.point
+    if finding.survey.surface.evaluator.has_gradient or not len(model.weak):
+        return False
+    flung, loudness = goal.flung(point.x).sum(), finding.noise / (goal.tol * abs(point.J) or TINY)
+    lost = flung > 0 and len(model.weak) >= model.count and loudness > 1 / NEAR
+    explained = finding.is_zero or len(finding.undetermined)
+    return bool(lost or (flung > 1 and loudness > 0.1)) and not explained
