@@ -94,7 +94,7 @@ def peers(model, X):
             yield (
                 solver,
                 lambda tol, s=solver: LogisticRegression(
-                    C=1 / LAM, solver=s, tol=tol, intercept_scaling=100, **many
+                    alpha=LAM, solver=s, tol=tol, intercept_scaling=100, **many
                 ),
             )
     if model is not softmax and n < 5000:

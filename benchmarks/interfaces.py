@@ -53,7 +53,7 @@ def contests(m, n):
             current = current - 0.1 * grad
 
     def peer(lam=1):
-        return LogisticRegression(C=1 / lam, solver="newton-cholesky")
+        return LogisticRegression(alpha=lam, solver="newton-cholesky")
 
     def refit(rows, lam):
         fitted = peer(lam).fit(X[:rows, 1:], y[:rows])

@@ -52,7 +52,7 @@ def peers(model, m, l1):
         yield "skglm", lambda tol: skglm.SparseLogisticRegression(l1 / m, tol=tol, max_iter=1000)
         for solver in ("liblinear", "saga"):
             # liblinear penalizes the intercept; a large scaling makes that negligible.
-            settings = {"C": 1 / l1, "l1_ratio": 1, "solver": solver, "intercept_scaling": 1e4}
+            settings = {"alpha": l1, "l1_ratio": 1, "solver": solver, "intercept_scaling": 1e4}
             yield solver, lambda tol, s=settings: LogisticRegression(tol=tol, **s, **many)
     if not tall:
         yield glum

@@ -73,7 +73,7 @@ class Ended(Enum):
 
 def constrained_driver(
     evaluator: Evaluator, constraints: Any, method: MethodSpec, options: dict[str, Any], tol: float
-) -> "ConstrainedDriver | None":
+) -> ConstrainedDriver | None:
     """None without constraints."""
     if not (region := constrain(evaluator, constraints, tol)):
         return None

@@ -1,6 +1,5 @@
 """`curve_fit`: a model and data, as residuals for `least_squares`."""
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +10,7 @@ import scipy.linalg
 import scipy.sparse
 from scipy.optimize import OptimizeWarning
 
-from costfn._inputs import Array, finite_array, real_array, unknown_name
+from costfn._inputs import Array, finite_array, real_array, signature, unknown_name
 from costfn._least_squares import least_squares, read_bounds, read_start
 from costfn._problem.bounds import read_box
 from costfn._problem.parameters import Parameters
@@ -176,7 +175,7 @@ def _weighing(sigma: Any, m: int) -> Callable[[Any], Any]:
 
 def _parameter_names(f: Any) -> list[str]:
     try:
-        given = inspect.signature(f).parameters.values()
+        given = signature(f).parameters.values()
     except ValueError:  # Some built-ins have no signature.
         return []
     return [p.name for p in given if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][1:]
@@ -197,7 +196,7 @@ def _default_start(ones: Parameters, bounds: Any) -> Array:
     """SciPy's: 1, or 1 inside a single bound, or halfway between two."""
     if not (box := read_box(read_bounds(bounds, ones), None, ones)):
         return ones.x0
-    low, high = np.isfinite(box)
+    low, high = np.isfinite(np.array(box))
     middle = (np.where(low, box.lower, 0) + np.where(high, box.upper, 0)) / 2
     starts = [middle, box.lower + 1, box.upper - 1]
     return np.asarray(np.select([low & high, low, high], starts, 1.0))
@@ -206,7 +205,7 @@ def _default_start(ones: Parameters, bounds: Any) -> Array:
 def _translated(keywords: dict[str, Any]) -> dict[str, Any]:
     """SciPy passes keywords on to `leastsq` or to `least_squares`; either's are taken."""
     passed = {}
-    known = inspect.signature(least_squares).parameters.keys() - {"fun", "x0", "args", "kwargs"}
+    known = signature(least_squares).parameters.keys() - {"fun", "x0", "args", "kwargs"}
     for name, value in keywords.items():
         if name == "maxfev":
             passed["max_nfev"] = value or None

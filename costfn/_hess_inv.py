@@ -25,7 +25,7 @@ class InverseHessian(LinearOperator):  # type: ignore[misc]
     def _matmat(self, vectors: Array) -> Array:
         return np.asarray(self._matrix @ vectors)
 
-    def _adjoint(self) -> "InverseHessian":
+    def _adjoint(self) -> InverseHessian:
         return self
 
     def todense(self) -> Array:

@@ -2,16 +2,18 @@
 
 import difflib
 import importlib
+import inspect
 import numbers
+from annotationlib import Format
 from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-CostFunction: TypeAlias = Callable[..., Any]
+type Array = NDArray[Any]
+type CostFunction = Callable[..., Any]
 
 EPS = float(np.finfo(np.float64).eps)
 DENSE_LIMIT = 20_000  # One float64 matrix of this order takes 3.2 GB.
@@ -89,6 +91,11 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> ValueError:
     return ValueError(
         f"Unknown {kind} {name!r}.{hint} Expected one of: {', '.join(spellings.values())}."
     )
+
+
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Of a user's function, whose annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -4,6 +4,8 @@ import sys
 import time
 from typing import Any
 
+lazy from tqdm import tqdm  # Most runs end before they need it.
+
 DELAY_SECONDS = 2.0
 
 
@@ -25,8 +27,6 @@ class Progress:
         if self._bar is None:
             if time.perf_counter() < self._due:
                 return
-            from tqdm import tqdm  # Most runs end before they need it.
-
             self._bar = tqdm(initial=done, miniters=0, **self._settings)
         if J is not None:
             self._bar.set_postfix_str(f"J={J:.8g}", refresh=False)

@@ -34,7 +34,7 @@ _CODES |= dict.fromkeys(("max_iter", "max_evals", "max_time"), 1)
 
 
 def _as_text_or_code(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def method(status: "Status", other: Any) -> Any:
+    def method(status: Status, other: Any) -> Any:
         if isinstance(other, str):
             return compare(str(status), str(other))
         return compare(int(status), other) if isinstance(other, numbers.Real) else NotImplemented
@@ -140,7 +140,7 @@ class Deferred:
     def __reduce__(self) -> tuple[Any, ...]:
         return Deferred, (None, None)
 
-    def __deepcopy__(self, memo: Any) -> "Deferred":
+    def __deepcopy__(self, memo: Any) -> Deferred:
         return self
 
 
@@ -203,7 +203,7 @@ class Result(OptimizeResult):  # type: ignore[misc]
 
     def get(self, key: str, default: Any = None) -> Any:
         """As for any dict, `hess_inv` included."""
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
     def __repr__(self) -> str:
         return (

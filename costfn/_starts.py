@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+lazy from scipy.stats import qmc  # It would double the time that `import costfn` takes.
 
 from costfn._inputs import Array, whole_number
 from costfn._problem.evaluator import Evaluator
@@ -48,8 +49,6 @@ def _half_widths(problem: Evaluator, spread: Any) -> Array | None:
 
 
 def _spread_out(problem: Evaluator, count: int, widths: Array | None, seed: Any) -> Iterator[Array]:
-    from scipy.stats import qmc  # It would double the time that `import costfn` takes.
-
     x0, n = problem.x0, problem.n
     lower, upper = problem.box or (np.full(n, -np.inf), np.full(n, np.inf))
     sampler = (qmc.Sobol if n <= qmc.Sobol.MAXDIM else qmc.LatinHypercube)(n, seed=seed)

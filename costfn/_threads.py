@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+lazy from threadpoolctl import ThreadpoolController
+
 _lock = threading.Lock()
 _this_thread = threading.local()
 _holders: Counter[Any] = Counter()
@@ -18,8 +20,6 @@ _user_limits: dict[Any, int] = {}
 @cache
 def _pools() -> tuple[list[Any], list[Any]]:
     """All BLAS pools, and those that SciPy's wheel brings for itself."""
-    from threadpoolctl import ThreadpoolController
-
     pools = ThreadpoolController().select(user_api="blas").lib_controllers
     bundled = [p for p in pools if {"scipy.libs", "scipy"} & set(Path(p.filepath).parts[-3:-1])]
     return pools, bundled
@@ -32,7 +32,7 @@ def _key(pool: Any) -> tuple[Any, int]:
 
 
 def _set_threads(pool: Any, count: int) -> None:
-    # From 3.8, threadpoolctl obeys only the thread that last set a limit. Ours may be another.
+    # For OpenBLAS, only the thread that last set a limit is obeyed. Ours may be another.
     release = getattr(pool, "clear_controlling_thread", lambda force: None)
     release(force=True)
     pool.set_num_threads(count)
@@ -91,8 +91,6 @@ if hasattr(os, "register_at_fork"):
 
 def allowed_threads() -> int:
     """The cores that this process may use, capped by the user's BLAS limit."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     with _lock:
         limits: list[int] = [_user_limits.get(_key(p)) or p.num_threads for p in _pools()[0]]
-    return min([cores, *limits])
+    return min([os.process_cpu_count() or 1, *limits])

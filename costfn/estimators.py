@@ -127,7 +127,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return float(self._theta()[0])
 
 
-def _has_probabilities(estimator: "Classifier") -> bool:
+def _has_probabilities(estimator: Classifier) -> bool:
     model = estimator.model
     return (
         not isinstance(model, RowModel)
@@ -141,7 +141,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     It may be `one_vs_all`, a `NeuralNetwork`, or your own `LinearModel` for two classes. Your loss
     gets y as 0 and 1, z >= 0 predicts the second class, and an `inverse_link` gives its
-    probability. `lam` is 1 / C of `LogisticRegression`. After `fit` there are `classes_`, `coef_`,
+    probability. `lam` is `LogisticRegression`'s alpha. After `fit` there are `classes_`, `coef_`,
     `intercept_`, `n_iter_`, and costfn's own `Fit` as `fit_`.
     """
 

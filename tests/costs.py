@@ -37,7 +37,7 @@ def logistic_optimum(X, y, lam=0.0):
 
     features = X[:, 1:]
     mean, scale = features.mean(0), features.std(0) if not lam else 1.0
-    model = LogisticRegression(C=1 / lam if lam else 1e300, solver="newton-cholesky", tol=1e-12)
+    model = LogisticRegression(alpha=lam, solver="newton-cholesky", tol=1e-12)
     w = model.fit((features - mean) / scale, y).coef_[0] / scale
     theta = np.r_[model.intercept_[0] - mean @ w, w]
     return theta, logistic_cost(theta, X, y, lam)[0]

@@ -36,7 +36,7 @@ X, Y = raw_data()
 
 
 def optimum(X, y, lam):
-    peer = LogisticRegression(C=1 / lam if lam else 1e30, solver="newton-cholesky", tol=1e-12)
+    peer = LogisticRegression(alpha=lam, solver="newton-cholesky", tol=1e-12)
     peer.fit(X[:, 1:], y)
     return logistic_cost(np.r_[peer.intercept_, peer.coef_[0]], X, y, lam)[0]
 

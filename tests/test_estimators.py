@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn import config_context
@@ -47,13 +46,8 @@ def log_loss(z, y):
 def test_check_estimator(estimator):
     results = check_estimator(estimator, on_skip=None, on_fail=None)
     # That one runs only if SciPy was imported with SCIPY_ARRAY_API set.
-    excused = ["array_api"]
-    if sklearn.__version__.startswith("1.6.") and "log_loss" in repr(estimator):
-        excused.append("weight_equivalence")  # For two classes, it gives each fit other labels.
     unpassed = [
-        r
-        for r in results
-        if r["status"] != "passed" and not any(word in r["check_name"] for word in excused)
+        r for r in results if r["status"] != "passed" and "array_api" not in r["check_name"]
     ]
     assert len(results) > 50 and not [(r["check_name"], r["exception"]) for r in unpassed]
 

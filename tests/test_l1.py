@@ -81,10 +81,8 @@ def test_linear_agrees_with_scikit_learn(m, n, raw, lam):
 def test_classifiers_agree_with_scikit_learn(model, m, n, lam):
     X, y = data(model, m, n)
     peer = LogisticRegression(
-        C=1 / (4 + lam), l1_ratio=4 / (4 + lam), solver="saga", tol=1e-10, max_iter=10**5
+        alpha=4 + lam, l1_ratio=4 / (4 + lam), solver="saga", tol=1e-10, max_iter=10**5
     )
-    if peer.get_params().get("penalty") == "l2":  # Before 1.8, l1_ratio alone did nothing.
-        peer.set_params(penalty="elasticnet")
     assert_agrees(model, model.fit(X, y, lam, l1=4), peer.fit(X, y), X, y)
 
 

@@ -24,8 +24,7 @@ from tests.costs import (
 )
 
 START = np.array([-1.2, 1.0])
-HAS_COBYQA = tuple(map(int, scipy.__version__.split(".")[:2])) >= (1, 14)
-NAMES = ["auto", "gd", "l-bfgs", *(name for name in METHODS if name != "COBYQA" or HAS_COBYQA)]
+NAMES = ["auto", "gd", "l-bfgs", *METHODS]
 all_methods = pytest.mark.parametrize("method", NAMES)
 
 

@@ -35,9 +35,6 @@ X = X * [1, 5, 0.2] + 2
 FRAME = pd.DataFrame(X, columns=["age", "dose", "mass"])
 MODELS = [linear, logistic, poisson, softmax, one_vs_all, NeuralNetwork([3, 2, 2])]
 every_model = pytest.mark.parametrize("model", MODELS, ids=repr)
-has_flat_sparse = pytest.mark.skipif(
-    not hasattr(scipy.sparse.coo_array, "tensordot"), reason="needs SciPy 1.15"
-)
 
 
 def outputs(fit, rows):
@@ -339,7 +336,6 @@ def test_a_sparse_matrix_is_never_rearranged(kind, dtype):
         assert_array_equal(part, expected)
 
 
-@has_flat_sparse
 def test_flat_sparse_arrays():
     flat = scipy.sparse.coo_array
     assert_allclose(linear.fit(X, Z).predict(flat(X[4])), Z[4:5])

@@ -55,7 +55,7 @@ def test_against_scikit_learn(model, m, n):
     y = {linear: z + y, logistic: y, poisson: np.round(np.exp(z) + y)}[model]
     peer = {
         linear: Ridge(3),
-        logistic: LogisticRegression(C=1 / 3, solver="newton-cholesky", tol=1e-11),
+        logistic: LogisticRegression(alpha=3, solver="newton-cholesky", tol=1e-11),
         poisson: PoissonRegressor(alpha=3 / m, solver="newton-cholesky", tol=1e-11),
     }[model].fit(X, y)
     theta = np.r_[peer.intercept_, peer.coef_.ravel()]
@@ -255,7 +255,7 @@ def test_large_softmax(m, n, lam):
     X, z, _ = sample(m, n)
     y = np.digitize(z + np.random.default_rng(1).logistic(size=m), [-1, 0, 1])
     X = X + X[:, :1] + 3
-    peer = LogisticRegression(C=1 / lam if lam else 1e12, solver="newton-cg", tol=1e-9).fit(X, y)
+    peer = LogisticRegression(alpha=lam or 1e-12, solver="newton-cg", tol=1e-9).fit(X, y)
     J = softmax.cost_function(np.c_[peer.intercept_, peer.coef_], X, y, lam)[0]
     fit = softmax.fit(X, y, lam)
     assert fit.result.success

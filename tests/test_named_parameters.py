@@ -6,7 +6,6 @@ from collections import namedtuple
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.optimize
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy.optimize import Bounds
 
@@ -28,7 +27,6 @@ NESTED = {
     "w": [9, 10],
     "s": pd.Series({"p": 11, "q": 12}),
 }
-KNOWN = [name for name in METHODS if name != "COBYQA" or hasattr(scipy.optimize, "_cobyqa_py")]
 
 
 def normal(theta):
@@ -115,7 +113,7 @@ def test_fixed_takes_names_indices_or_a_mask(fixed, entries):
     assert_array_equal(box.lower[entries], entries)
 
 
-@pytest.mark.parametrize("method", ["auto", "gd", *KNOWN])
+@pytest.mark.parametrize("method", ["auto", "gd", *METHODS])
 @pytest.mark.parametrize("gradient", [True, False])
 def test_every_method_takes_fixed_parameters(method, gradient):
     A = np.array([[3.0, 1, 1], [1, 2, 0], [1, 0, 4]])

@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import costfn
@@ -85,3 +86,20 @@ def test_public_names_have_docstrings(part):
 
 def test_version():
     assert costfn.__version__ == version("costfn")
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    def cost(theta: Vector, X: Matrix, y: Vector):  # noqa: F821
+        return np.mean((X @ theta - y) ** 2)
+
+    def line(x: Vector, slope: Scalar):  # noqa: F821
+        return slope * x
+
+    def callback(x: Vector):  # noqa: F821
+        seen.append(x)
+
+    x, seen = np.arange(1.0, 9), []
+    args = x[:, None], 2 * x
+    result = costfn.minimize(costfn.models.blockwise(cost), [0.0], args, callback=callback)
+    assert seen and result.x == pytest.approx([2])
+    assert costfn.curve_fit(line, x, 2 * x + (-1) ** x * 1e-9)[0] == pytest.approx([2])

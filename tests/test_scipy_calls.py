@@ -21,7 +21,6 @@ X0 = [1.3, 0.7, 0.8, 1.9, 1.2]
 A = np.array([[4.0, 1, 0], [1, 3, -1], [0, -1, 2]])
 B = np.array([1.0, -2, 3])
 BOTTOM, START = np.linalg.solve(A, B), [2.0, 2.0, -1.0]
-KNOWN = [name for name in METHODS if name != "COBYQA" or hasattr(scipy.optimize, "_cobyqa_py")]
 SECOND_ORDER = ["Newton-CG", "dogleg", "trust-ncg", "trust-krylov", "trust-exact", "trust-constr"]
 
 
@@ -218,7 +217,7 @@ def scipys_defaults(method):
     }
 
 
-@pytest.mark.parametrize("method", KNOWN)
+@pytest.mark.parametrize("method", METHODS)
 def test_every_option_of_every_method_is_taken(method):
     result = minimize(bowl, START, method=method, jac=slope, options=scipys_defaults(method))
     assert result.success

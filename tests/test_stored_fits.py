@@ -1,7 +1,6 @@
 """Fits pickled by each release still open whole, and today's pickles are plain data.
 
 At a release that changes the format, run `python -m tests.test_stored_fits` to add its files.
-Use the oldest NumPy, which every later one reads.
 """
 
 import copy

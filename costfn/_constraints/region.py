@@ -77,7 +77,8 @@ class Region:
     def step_clear_of_bounds(self, x: Array, share: float) -> Array:
         """A random step, of this `share` of the sizes, in the entries with room on both sides."""
         step = share * self.sizes(x) * random_vector(len(x))
-        return np.where(np.minimum(x - self.box.lower, self.box.upper - x) > 2 * abs(step), step, 0)
+        room = np.minimum(x - self.box.lower, self.box.upper - x)
+        return np.asarray(np.where(room > 2 * abs(step), step, 0))
 
     def shortfalls(self, x: Array) -> Array:
         """By how much each condition fails: 0 if it holds, and inf if it is not finite."""

@@ -35,7 +35,7 @@ class Review(NamedTuple):
         lifted = point and self.chart.point(point.x)
         return lifted if lifted and self.chart.region.holds(lifted.x) else None
 
-    def with_lower(self) -> "Review":
+    def with_lower(self) -> Review:
         """With the gap that the constraints leave, and a lower point if Newton's step finds one."""
         finding = self.finding
         if finding.outcome is not Outcome.can_fall or finding.lower:

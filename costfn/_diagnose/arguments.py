@@ -112,7 +112,7 @@ def _refuse_broadcast(evaluator: Evaluator) -> None:
     class Traced(np.ndarray[Any, Any]):
         """theta, and whatever is computed from it."""
 
-        def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        def __array_ufunc__(self, ufunc: Any, method: Any, /, *inputs: Any, **keywords: Any) -> Any:
             if method == "__call__" and not ufunc.signature and self.ndim == len(shape):
                 others = [a.shape for a in inputs if type(a) is np.ndarray]
                 m = len(self)

@@ -43,16 +43,16 @@ class Metric(NamedTuple):
     def step(self, z: Array) -> Array:
         """T @ z: a whitened step in theta's own units."""
         if self.dense:
-            return z @ self.base.T
+            return np.asarray(z.dot(self.base.T))
         return z * self.base + (z @ self.right.T) @ self.left if len(self.left) else z * self.base
 
     def whiten(self, g: Array) -> Array:
         """T.T @ g: a gradient in whitened coordinates."""
         if self.dense:
-            return g @ self.base
+            return np.asarray(g.dot(self.base))
         return g * self.base + (g @ self.left.T) @ self.right if len(self.left) else g * self.base
 
-    def plus(self, left: Array, right: Array) -> "Metric":
+    def plus(self, left: Array, right: Array) -> Metric:
         """T + left.T @ right."""
         if self.dense:
             return Metric(self.base + left.T @ right)
@@ -60,10 +60,10 @@ class Metric(NamedTuple):
             left, right = np.vstack([self.left, left]), np.vstack([self.right, right])
         return Metric(self.base, left, right)
 
-    def times(self, factor: float) -> "Metric":
+    def times(self, factor: float) -> Metric:
         return Metric(factor * self.base, factor * self.left, self.right)
 
-    def stretched(self, rows: Array, factors: Array | float) -> "Metric":
+    def stretched(self, rows: Array, factors: Array | float) -> Metric:
         """Longer by `factors` along the orthonormal `rows`. A factor of 0 rules a direction out."""
         steps, factors = self.step(rows), np.reshape(factors, (-1, 1))
         if self.dense and 0 < factors.min() < 1e-3:
@@ -76,7 +76,7 @@ class Metric(NamedTuple):
             z = unit(self.whiten(unit(self.step(z) / sizes) / sizes))
         return z
 
-    def learnt(self, z: Array, start: Point, end: Point) -> "Metric":
+    def learnt(self, z: Array, start: Point, end: Point) -> Metric:
         """With the direction z replaced by the way from `start` down to `end`, as BFGS would."""
         step, change = end.x - start.x, end.grad - start.grad
         others, bend = self.stretched(z[None], 0.0), float(step.dot(change))
@@ -116,7 +116,7 @@ def nonnegative_fit(matrix: Array, target: Array) -> Array:
         return np.full(matrix.shape[1], np.nan)
     try:
         return np.asarray(nnls(matrix, target, maxiter=30 * sum(matrix.shape))[0])
-    except (RuntimeError, np.linalg.LinAlgError):  # SciPy 1.13 cycles on dependent columns.
+    except RuntimeError, np.linalg.LinAlgError:  # It can cycle on dependent columns.
         fit = lsq_linear(matrix, target, (0, np.inf), method="bvls", tol=EPS)
         return np.asarray(fit.x.clip(0))
 

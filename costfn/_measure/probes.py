@@ -148,7 +148,7 @@ def guess_lengths(point: Point, noise: float, goal: Goal) -> Array:
     sizes = np.where(point.x == 0, goal.sizes(point.x), abs(point.x))
     if goal.hints.x_scale is not None:
         sizes = goal.sizes(point.x)
-    return sizes / math.sqrt(max(abs(point.J), noise / (4 * EPS)))
+    return np.asarray(sizes / math.sqrt(max(abs(point.J), noise / (4 * EPS))))
 
 
 def within_reach(lengths: Array, point: Point, goal: Goal) -> Array:

@@ -62,10 +62,10 @@ class Surface:
         point = self.evaluator.evaluate(x)
         return point if self.evaluator.has_gradient else self.differenced(point)
 
-    def along(self, metric: Metric) -> "Surface":
+    def along(self, metric: Metric) -> Surface:
         return self if self.evaluator.has_gradient else replace(self, metric=metric)
 
-    def with_noise(self, point: Point) -> "Surface":
+    def with_noise(self, point: Point) -> Surface:
         """With the noise as it is at `point`."""
         last = self.noise
         if last.x is point.x:

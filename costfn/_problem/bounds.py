@@ -25,7 +25,7 @@ class Box(NamedTuple):
     @property
     def only_fixes(self) -> bool:
         """Whether every parameter is either fixed or without any bound."""
-        return not (np.isfinite(self) & ~self.fixed).any()
+        return not (np.isfinite(np.array(self)) & ~self.fixed).any()
 
     def clip(self, x: Array) -> Array:
         clipped: Array = np.minimum(np.maximum(x, self.lower), self.upper)
@@ -98,7 +98,7 @@ def _checked(box: Box, label: Callable[[int], str]) -> Box | None:
             f"{label(i)} is ({lower[i]}, {upper[i]}), which no number satisfies. "
             "Expected (low, high) with low <= high; use None for no bound."
         )
-    return box if np.isfinite(box).any() else None
+    return box if np.isfinite(np.array(box)).any() else None
 
 
 def _sides(bounds: Any, shape: tuple[int, ...], what: str) -> tuple[Array, Array]:

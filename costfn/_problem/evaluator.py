@@ -278,7 +278,6 @@ def _all_finite(vector: Array) -> bool:
 
 def outside_domain(error: Exception) -> bool:
     """Whether `error` is how `math` or a Cholesky factorization says NaN."""
-    # From Python 3.14, `math` names each function's own domain.
     said_by_math = (
         "math domain error",
         "expected a positive input",

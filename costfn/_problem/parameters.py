@@ -135,5 +135,5 @@ class Parameters:
             if node.name:
                 places[node.name] = own.reshape(node.shape) if node.children is None else own
             if node.labels is not None:
-                places |= {node.entry_name(i): np.array(i) for i in own}
+                places |= {node.entry_name(int(i)): np.array(i) for i in own}
         return places

@@ -35,7 +35,7 @@ class Node(NamedTuple):
     kind: Any
     shape: tuple[int, ...] = ()
     labels: Any = None
-    children: dict[Any, "Node"] | None = None
+    children: dict[Any, Node] | None = None
 
     def view(self, x: Array) -> Any:
         """This part of x in the user's form, sharing its memory."""
@@ -47,12 +47,12 @@ class Node(NamedTuple):
             return self.kind(x[self.start : self.stop], index=self.labels, copy=False)
         return x[self.start : self.stop].reshape(self.shape) if self.shape else x[self.start]
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         yield self
         for child in (self.children or {}).values():
             yield from child.walk()
 
-    def match(self, value: Any, what: str) -> Iterator[tuple["Node", Any]]:
+    def match(self, value: Any, what: str) -> Iterator[tuple[Node, Any]]:
         """Each array of theta, with the part of `value` that has its name."""
         if self.children is None:
             labelled = self.labels is not None and hasattr(value, "keys")

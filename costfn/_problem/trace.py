@@ -1,6 +1,5 @@
 """Where a run has been: its iterations, their history, and the callback."""
 
-import inspect
 import math
 import time
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from costfn._inputs import Array
+from costfn._inputs import Array, signature
 from costfn._problem.evaluator import Evaluator, Point
 from costfn._result import History, Status, Stop
 from costfn._thresholds import BOTTOMLESS, RUNAWAY
@@ -26,10 +25,10 @@ def adapt_callback(callback: Callable[..., Any]) -> Callable[[OptimizeResult], A
     if not callable(callback):
         raise TypeError(f"callback must be callable, but it is a {type(callback).__name__}.")
     try:
-        signature = inspect.signature(callback)
-        if set(signature.parameters) == {"intermediate_result"}:
+        form = signature(callback)
+        if set(form.parameters) == {"intermediate_result"}:
             return lambda state: callback(intermediate_result=state)
-        signature.bind("x")
+        form.bind("x")
     except ValueError:  # Some built-ins have no signature.
         pass
     except TypeError:

@@ -34,7 +34,7 @@ class Free:
 
     def bounds(self, lower: Array, upper: Array) -> Bounds | None:
         sides = self.part(lower), self.part(upper)
-        return Bounds(*sides) if np.isfinite(sides).any() else None
+        return Bounds(*sides) if np.isfinite(np.array(sides)).any() else None
 
     def options(self, options: dict[str, Any]) -> dict[str, Any]:
         """The same options, with those that have a value per parameter cut down."""

@@ -45,7 +45,7 @@ def _check_divergence(stage: Stage, alpha: float, *, final: bool) -> None:
     if final:
         recent = np.diff(costs[-4:])
         slack = max(stage.surface.noise.at(costs[-1]), stage.goal.tol * stage.goal.fall(costs[-1]))
-        diverged = recent.max() > slack
+        diverged = float(recent.max()) > slack
     else:
         diverged = costs[-1] - costs[0] > 1e6 * max(abs(costs[1] - costs[0]), abs(costs[0]))
     if diverged:

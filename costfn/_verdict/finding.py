@@ -106,7 +106,7 @@ class Finding(NamedTuple):
         )
         return float(rises.sum())
 
-    def falls_to(self, lower: Point) -> "Finding":
+    def falls_to(self, lower: Point) -> Finding:
         return self._replace(outcome=Outcome.can_fall, gap=self.point.J - lower.J, lower=lower)
 
     def verdict(self, tol: float) -> Verdict:

@@ -175,7 +175,7 @@ def _with_unfelt(finding: Finding, goal: Goal) -> Finding:
         return any(abs(surface.change(point, side * step)) <= finding.noise for side in (1, -1))
 
     suspects = np.flatnonzero((point.grad == 0) & ~finding.survey.held)[:MOST_WALKS]
-    return finding._replace(undetermined=np.fromiter(filter(is_level, suspects), int))
+    return finding._replace(undetermined=suspects[[is_level(int(i)) for i in suspects]])
 
 
 def _is_at_a_wall(finding: Finding) -> bool:

@@ -1,6 +1,5 @@
 """Spreads a user's own cost function over blocks of rows."""
 
-import inspect
 import math
 from contextlib import suppress
 from functools import partial
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from costfn._inputs import Array, CostFunction, real_array
+from costfn._inputs import Array, CostFunction, real_array, signature
 from costfn._problem.evaluator import Evaluator
 from costfn._problem.parameters import Parameters
 from costfn._problem.structure import has_names
@@ -95,7 +94,7 @@ class _Blockwise:
 def _needs_lam(function: CostFunction) -> bool:
     with suppress(ValueError):  # Some built-ins have no signature.
         try:
-            inspect.signature(function).bind("theta", "X", "y")
+            signature(function).bind("theta", "X", "y")
         except TypeError:
             return True
     return False

@@ -4,7 +4,7 @@ import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +19,8 @@ from costfn.models._fitting.request import Request
 from costfn.models._loss.penalty import check_lam, with_l1
 from costfn.models._predictor import Predictor, no_offset
 
-SomeRows = TypeVar("SomeRows", bound=Rows)
 
-
-def begin_fit(
+def begin_fit[SomeRows: Rows](
     X: Any, y: Any, lam: Any, keywords: dict[str, Any], read: Callable[[Any, Any], SomeRows]
 ) -> tuple[Request, SomeRows, float]:
     """Start the clock, and check the keywords and lam before any work on the data."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from costfn._inputs import CostFunction, whole_number
 from costfn.octave._process import call
 from costfn.octave._values import objects, to_octave
 
-Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+type Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def function(

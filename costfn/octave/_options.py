@@ -25,7 +25,7 @@ class Options(dict[str, Any]):
 def _number(name: str, value: Any) -> float:
     try:
         number = float(np.asarray(value).item())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         number = math.nan
     if math.isnan(number):
         raise ValueError(f"{name} is {value!r}. Expected a number.")

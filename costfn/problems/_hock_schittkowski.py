@@ -39,7 +39,7 @@ def _problem(
             lambda theta: (float(values(0, theta)), slopes(0, theta)),
             theta0,
             minima=tuple(map(float, minima)),
-            bounds=Bounds(*sides) if np.isfinite(sides).any() else None,
+            bounds=Bounds(*sides) if np.isfinite(np.array(sides)).any() else None,
             constraints=tuple(
                 {"type": kind, "fun": partial(values, part), "jac": partial(slopes, part)}
                 for part, kind in ((1, "eq"), (2, "ineq"))

@@ -18,7 +18,7 @@ class Deadline(NamedTuple):
     at: float = math.inf
 
     @classmethod
-    def after(cls, seconds: float) -> "Deadline":
+    def after(cls, seconds: float) -> Deadline:
         return cls(time.perf_counter() + seconds)
 
     def left(self) -> float:

@@ -37,7 +37,7 @@ from costfn.models._data.rows import (
 FAN_IN = 16
 
 
-def dask_rows(X: Any, y: Any, extras: Extras, afresh: bool) -> "DaskRows":
+def dask_rows(X: Any, y: Any, extras: Extras, afresh: bool) -> DaskRows:
     names = column_names(X)
     if is_dask(X) and names is not None:
         check_numeric_columns(X)
@@ -190,13 +190,13 @@ class DaskRows:
         parts = self._tasks(partial(_chunk_sample, stride, self.mass / self.m))
         return _compute(_task(partial(_on_stack, action))(parts))[0]
 
-    def with_y(self, convert: Converter) -> "DaskRows":
+    def with_y(self, convert: Converter) -> DaskRows:
         return replace(self, facts={}, converters=(*self.converters, convert))
 
-    def with_X(self, change: Change, n: int) -> "DaskRows":
+    def with_X(self, change: Change, n: int) -> DaskRows:
         return replace(self, n=n, names=None, changes=(*self.changes, change))
 
-    def first(self, count: int, *, steady: bool = False) -> "DaskRows":
+    def first(self, count: int, *, steady: bool = False) -> DaskRows:
         if count >= self.m:
             return self
         sizes = [min(size, count - start) for size, start in zip(self.sizes, self.starts)]

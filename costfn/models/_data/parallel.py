@@ -5,13 +5,12 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from costfn._threads import allowed_threads, one_blas_thread
 
-Piece = TypeVar("Piece")
 Combine = Callable[[Any, Any], Any]
 
 
@@ -25,7 +24,7 @@ def _executor(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="costfn")
 
 
-def fold(
+def fold[Piece](
     work: Callable[[Piece], Any], pieces: Sequence[Piece], combine: Combine, threads: int = 0
 ) -> Any:
     """Combine work(piece) from left to right, so that no thread count changes the rounding."""

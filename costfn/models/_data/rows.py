@@ -71,21 +71,21 @@ class Rows(Protocol):
     def reduce(self, function: BlockFunction, combine: Combine = add) -> Any:
         """Combine function(X_block, y_block, **extras) over all blocks: one pass."""
 
-    def stack(self, action: Callable[["LocalRows"], Array]) -> Any:
+    def stack(self, action: Callable[[LocalRows], Array]) -> Any:
         """Stack action(rows) over the places where the data is. On Dask the result is lazy."""
 
-    def on_sample(self, stride: int, action: Callable[["LocalRows"], Any]) -> Any:
+    def on_sample(self, stride: int, action: Callable[[LocalRows], Any]) -> Any:
         """action(one row in `stride`), computed where the data is.
 
         Rows are drawn in proportion to their weights, so the sample has none.
         """
 
-    def with_y(self, convert: Converter) -> "Rows": ...
+    def with_y(self, convert: Converter) -> Rows: ...
 
-    def with_X(self, change: Change, n: int) -> "Rows":
+    def with_X(self, change: Change, n: int) -> Rows:
         """The rows after a `change` that leaves the labels alone, and X with n columns."""
 
-    def first(self, count: int, *, steady: bool = False) -> "Rows":
+    def first(self, count: int, *, steady: bool = False) -> Rows:
         """The first rows. If `steady`, every pass meets the same ones, even after a shuffle."""
 
     def labels(self, *, counted: bool = False) -> Array:
@@ -218,30 +218,30 @@ class LocalRows:
 
         return np.concatenate(self.reduce(apply, iadd))
 
-    def stack(self, action: Callable[["LocalRows"], Array]) -> Any:
+    def stack(self, action: Callable[[LocalRows], Array]) -> Any:
         return action(self)
 
-    def with_y(self, convert: Converter) -> "LocalRows":
+    def with_y(self, convert: Converter) -> LocalRows:
         assert self.y is not None
         y = convert(self.y)
         return self if y is self.y else replace(self, y=y)
 
-    def with_X(self, change: Change, n: int) -> "LocalRows":
+    def with_X(self, change: Change, n: int) -> LocalRows:
         return change(self)
 
-    def recut(self) -> "LocalRows":
+    def recut(self) -> LocalRows:
         """The same rows in another number of blocks, as few as memory allows."""
         count = max(-(-self.X.size // LARGEST_BLOCK), 1)
         return replace(self, blocks=min(count + (count == len(self._slices)), self.m))
 
-    def take(self, rows: Any) -> "LocalRows":
+    def take(self, rows: Any) -> LocalRows:
         assert self.y is not None
         return LocalRows(self.X[rows], self.y[rows], self.names, extras=self._extras(rows))
 
-    def first(self, count: int, *, steady: bool = False) -> "LocalRows":
+    def first(self, count: int, *, steady: bool = False) -> LocalRows:
         return self if count >= self.m else self.take(slice(count))
 
-    def on_sample(self, stride: int, action: Callable[["LocalRows"], Any]) -> Any:
+    def on_sample(self, stride: int, action: Callable[[LocalRows], Any]) -> Any:
         return action(self.take(self.draw(stride, self.mass / self.m)).unweighted())
 
     def draw(self, stride: int, mean_weight: float) -> Array:
@@ -260,7 +260,7 @@ class LocalRows:
         marks = (np.arange(count) + rng.random(count)) * run
         return np.asarray(np.searchsorted(ends, marks[marks < ends[-1]], "right"))
 
-    def unweighted(self) -> "LocalRows":
+    def unweighted(self) -> LocalRows:
         return replace(self, extras={k: v for k, v in self.extras.items() if k != "weights"})
 
     def labels(self, *, counted: bool = False) -> Array:

@@ -41,7 +41,7 @@ def read_box(bounds: Any, shape: tuple[int, ...]) -> Box | None:
         if pairs.shape not in ((size, 2), (*shape, 2)):
             return None
         pairs = np.where(np.equal(pairs, np.array(None)), [-np.inf, np.inf], pairs).astype(float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     box = Box(pairs[..., 0].reshape(shape), pairs[..., 1].reshape(shape))
     holds = (box.lower <= box.upper) & (box.lower < np.inf) & (box.upper > -np.inf)

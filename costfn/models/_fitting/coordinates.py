@@ -45,7 +45,7 @@ class Coordinates(NamedTuple):
         grad[..., 1:] = centred + grad[..., :1] * self.mean
         return grad
 
-    def keeping(self, box: Box | None) -> "Coordinates":
+    def keeping(self, box: Box | None) -> Coordinates:
         """The nearest coordinates in which the box is still one. T must be a vector.
 
         Powers of two map each bound exactly. A bounded intercept rules out centring.
@@ -60,7 +60,7 @@ class Coordinates(NamedTuple):
         units = np.r_[1.0, self.T]
         return Box(box.lower / units, box.upper / units)
 
-    def hessian_from(self, other: "Coordinates", H: Array) -> Array:
+    def hessian_from(self, other: Coordinates, H: Array) -> Array:
         """A Hessian in the `other` coordinates, in these. Both have a vector T."""
         width = len(self.T) + 1
         ratio, shift = np.r_[1.0, self.T / other.T], np.r_[0.0, (other.mean - self.mean) * self.T]

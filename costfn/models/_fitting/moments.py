@@ -30,7 +30,7 @@ class Moments(NamedTuple):
     def starts_with_ones(self) -> bool:
         return len(self.mean) > 1 and abs(self.mean[0] - 1) < 1e-13 and not self.variance[0]
 
-    def without_first(self) -> "Moments":
+    def without_first(self) -> Moments:
         return self._replace(
             mean=self.mean[1:], scatter=self.scatter[(slice(1, None),) * self.scatter.ndim]
         )

@@ -35,7 +35,7 @@ class Request:
     deadline: Deadline = NEVER
 
     @classmethod
-    def begin(cls, keywords: dict[str, Any]) -> "Request":
+    def begin(cls, keywords: dict[str, Any]) -> Request:
         check_keywords(keywords)
         seconds = keywords.get("max_time")
         if seconds in (None, math.inf):
@@ -60,10 +60,10 @@ class Request:
         automatic = {"method"} if isinstance(method, str) and method.lower() == "auto" else set()
         return given - _PORTABLE - automatic
 
-    def updated(self, **keywords: Any) -> "Request":
+    def updated(self, **keywords: Any) -> Request:
         return replace(self, keywords=self.keywords | keywords)
 
-    def without_vector_hints(self, size: int) -> "Request":
+    def without_vector_hints(self, size: int) -> Request:
         """A fit measures the scales and the curvature itself, in coordinates where they differ."""
         options = self.options
         for name in options.keys() & VECTOR_HINTS:

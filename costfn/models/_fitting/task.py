@@ -51,7 +51,7 @@ class Task:
         """The number of parameters, if X has no column of ones."""
         return self.classes * (self.rows.n + 1)
 
-    def on(self, sample: Rows) -> "Task":
+    def on(self, sample: Rows) -> Task:
         """The same task on some of the rows, with the same penalty per row."""
         share = sample.mass / self.rows.mass
         return replace(self, rows=sample, lam=self.lam * share, l1=self.l1 * share)

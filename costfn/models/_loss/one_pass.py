@@ -31,7 +31,7 @@ def scores(theta: Array, X: Any, offset: Array | None = None) -> Array:
         z += theta[..., 0]
     if offset is not None:
         z += offset
-    return z
+    return np.asarray(z)
 
 
 def counted_scores(theta: Array, X: Any, weights: Array | None, offset: Array | None) -> Array:

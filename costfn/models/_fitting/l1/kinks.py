@@ -22,7 +22,7 @@ class Kinks(NamedTuple):
     @property
     def free_intercepts(self) -> bool:
         """A bound on one rules out centring the columns."""
-        return bool(np.isinf([self.lower[self.slopes == 0], self.upper[self.slopes == 0]]).all())
+        return bool((np.isinf(self.lower) & np.isinf(self.upper))[self.slopes == 0].all())
 
     def value(self, x: Array) -> float:
         return float(self.slopes.dot(abs(x)))
@@ -31,7 +31,7 @@ class Kinks(NamedTuple):
         """Entry by entry, which keeps the digits of a small one."""
         return float(self.slopes.dot(abs(after) - abs(x)))
 
-    def take(self, entries: Array, units: Array | float = 1.0) -> "Kinks":
+    def take(self, entries: Array, units: Array | float = 1.0) -> Kinks:
         """For x[entries] / units."""
         slopes, lower, upper = (values[entries] for values in self)
         return Kinks(slopes * units, lower / units, upper / units)
