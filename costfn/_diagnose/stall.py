@@ -97,13 +97,15 @@ def stop_if_run_off(found: Survey, goal: Goal) -> None:
     """Down an endless valley rounding would soon pass for a bottom, and a pole has none."""
     assert goal.start
     point, noise = found.point, found.noise(found.point.J)
+    if point.J >= 0:
+        return
     far = abs(point.x).max() > RUNAWAY_IN_A_VALLEY * goal.sizes(goal.start.x).max()
     unsure = len(found.model.weak) or noise > goal.tol * abs(point.J)
     if far and unsure and point.J < -abs(goal.start.J):
         raise Stop(Status.no_minimum, UNBOUNDED)
     shrunk = abs(point.x) < abs(goal.start.x) / RUNAWAY**2
     felt = abs(point.x * point.grad) > max(DROWNED * abs(point.J), noise)
-    if point.J < 0 and (shrunk & felt).any():
+    if (shrunk & felt).any():
         raise Stop(Status.no_minimum, POLE)
 
 

@@ -1,6 +1,7 @@
 """Coordinates in which J's curvature is about 1 in every direction."""
 
 import math
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from costfn._problem.evaluator import Point
 from costfn._thresholds import TINY
 
 MEMORY = 2**24  # The most entries in one array of directions: 128 MB.
+_FEW = 128
 _NO_ROWS = np.zeros((0, 0))
 
 
@@ -42,13 +44,13 @@ class Metric(NamedTuple):
 
     def step(self, z: Array) -> Array:
         """T @ z: a whitened step in theta's own units."""
-        if self.dense:
+        if self.base.ndim == 2:
             return np.asarray(z.dot(self.base.T))
         return z * self.base + (z @ self.right.T) @ self.left if len(self.left) else z * self.base
 
     def whiten(self, g: Array) -> Array:
         """T.T @ g: a gradient in whitened coordinates."""
-        if self.dense:
+        if self.base.ndim == 2:
             return np.asarray(g.dot(self.base))
         return g * self.base + (g @ self.left.T) @ self.right if len(self.left) else g * self.base
 
@@ -133,11 +135,19 @@ def unit(rows: Array) -> Array:
 def leaning(z: Array, *ways: Array) -> Array:
     """z with a unit more along each of the `ways`, so that none is missed by chance."""
     for way in map(unit, ways):
-        z = z + np.copysign(1, z.dot(way)) * way
+        z = z - way if z.dot(way) < 0 else z + way
     return z
 
 
 def random_vector(n: int, seed: int = 0) -> Array:
     """Entries of either sign and of size about 1, so that no coordinate is left out by chance."""
+    return _few_draws(seed)[:n].copy() if n <= _FEW else _draws(n, seed)
+
+
+def _draws(n: int, seed: int) -> Array:
     draws = np.random.default_rng(seed).uniform(-1, 1, n)
     return draws + np.copysign(0.5, draws)
+
+
+# Seeding a generator takes as long as a cheap cost does.
+_few_draws = lru_cache(1024)(partial(_draws, _FEW))

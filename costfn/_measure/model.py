@@ -140,9 +140,9 @@ def _random(metric: Metric, seed: int) -> Array:
 
 def _spectrum(A: Array, blur: float = 0.0) -> tuple[Array, Array, Array]:
     """Eigenvalues, eigenvectors, and the error in each value that A's asymmetry shows."""
-    A = np.nan_to_num(A, posinf=0, neginf=0)
+    A = np.where(np.isfinite(A), A, 0)
     values, vectors = np.linalg.eigh((A + A.T) / 2)
-    error = 2 * np.sum(abs(vectors) * (abs(A - A.T) @ abs(vectors)), axis=0)
+    error = 2 * np.vecdot(abs(vectors), abs(A - A.T) @ abs(vectors), axis=0)
     return values, vectors, error + (20 * EPS * len(A)) * abs(values).max(initial=1.0) + blur
 
 
@@ -198,6 +198,8 @@ def full_model(metric: Metric, A: Array) -> Model:
     def rotated(columns: Array) -> Metric:
         if metric.dense:
             return Metric(metric.base @ columns)
+        if len(A) == len(metric.base):
+            return Metric(np.multiply(metric.base[:, None], columns, order="F"))
         T = np.zeros((len(metric.base), len(A)), order="F")
         T[metric.live] = metric.base[metric.live, None] * columns
         return Metric(T)
@@ -241,8 +243,8 @@ def random_solve(
     count = products = 0
     heading, finished = sides[0], False
     while True:
-        # Eigenvalues cost O(count**3), so they are taken ever more rarely.
-        for _ in range(min(1 + count // 8, room - count)):
+        # Eigenvalues cost O(count**3), so they are taken ever more rarely. Three products are few.
+        for _ in range(size if size <= 3 else min(1 + count // 8, room - count)):
             Q[count] = _orthogonal(heading, Q[:count], metric.live, seed + products)
             heading = Z[count] = product(Q[count])
             count, products = count + 1, products + 1

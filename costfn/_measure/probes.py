@@ -1,6 +1,7 @@
 """Short steps that show J's curvature, each sized by what it does to J."""
 
 import math
+from statistics import median
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def probe(surface: Surface, point: Point, direction: Array, t: float) -> Probe |
     for side in sides:
         if box and not box.holds(np.array(side)):
             continue
-        first, last = (point if x is point.x else surface.at(x) for x in side)
+        first, last = [point if x is point.x else surface.at(x) for x in side]
         if max(first.J, last.J) < math.inf:
             change, taken = last.grad - first.grad, last.x - first.x
             misfit = last.J - first.J - (first.grad + change / 2).dot(taken)
@@ -73,7 +74,7 @@ def sized(
     allowed = goal.allowed(point.J) or goal.tol * abs(point.J)
     depth = allowed / ideal_bend(surface, point)
     slack = min(max(math.sqrt(depth), 5), 300)
-    longest = LONGEST / float(np.max(abs(direction) / goal.sizes(point.x)))
+    longest = LONGEST / float((abs(direction) / goal.sizes(point.x)).max())
     kept, too_short, too_long = None, 0.0, math.inf
     if not surface.evaluator.has_gradient:
         t = min(t, 1e9 * longest)  # A length from a plateau can be absurd on the slope beyond it.
@@ -125,14 +126,14 @@ def probe_columns(surface: Surface, point: Point, metric: Metric, goal: Goal) ->
             column[j] = metric.base[j]
         sizings.append(sized(surface, point, column, first_try(point, column, t), goal))
     # What would have passed unseen beside the other columns' bends could hide in a flat one.
-    unseen = np.median([abs(found.bend) for found, _ in sizings if found.bend] or 0)
+    unseen = median([abs(found.bend) for found, _ in sizings if found.bend] or [0])
     base, probes = metric.base.copy(), []
     for j, (found, curvature) in zip(live.tolist(), sizings):
         if found.t and not found.bend:
             curvature = max(curvature, unseen / found.t / found.t)
         factor = curvature**-0.5 if 0 < curvature < math.inf else 1.0
         base[..., j] *= factor
-        probes.append(found._replace(t=found.t / factor))
+        probes.append(Probe(found.t / factor, *found[1:]))
     return Metric(base), probes
 
 

@@ -260,7 +260,8 @@ def _extremes(probes: list[Probe]) -> tuple[float, float]:
 
 
 def _rounding(whitened_x: Array) -> float:
-    return 2 * float(np.linalg.norm(EPS * whitened_x)) ** 2
+    lost = EPS * whitened_x
+    return 2 * float(lost.dot(lost))
 
 
 def _differenced_product(

@@ -199,7 +199,7 @@ class Evaluator:
 
     def _unpack(self, output: Any) -> tuple[float, Array | None]:
         cost, grad = output, None
-        if isinstance(output, tuple | list) and len(output) != 1:
+        if isinstance(output, (tuple, list)) and len(output) != 1:
             if len(output) != 2:
                 raise ValueError(
                     f"cost_function returned {len(output)} values. Expected (J, grad), or J alone."
@@ -228,6 +228,8 @@ class Evaluator:
         return J, grad
 
     def _scalar(self, cost: Any) -> float:
+        if type(cost) is np.ndarray and cost.size == 1 and isinstance(J := cost.item(), float):
+            return J  # As from y.T @ log(h), where y is a column.
         if self.nfev > 1 and np.iscomplexobj(untracked(cost)):
             return math.nan  # A root of a negative number: outside the domain.
         array = real_array(cost, "J from cost_function")

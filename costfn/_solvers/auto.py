@@ -5,6 +5,7 @@ too large, L-BFGS-B goes on with rescaled parameters.
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -45,13 +46,13 @@ def _unscaled(stage: Stage) -> bool:
 
     def there() -> bool:
         # At a steady rate, the next fall is to the last as that was to the one before.
-        falls = -np.diff(costs[-3:])
-        expected = falls[1] ** 2 / falls[0] if len(falls) == 2 and falls[0] > 0 else math.inf
+        falls = [a - b for a, b in pairwise(costs[-3:])]
+        expected = falls[1] * falls[1] / falls[0] if len(falls) == 2 and falls[0] > 0 else math.inf
         return settled() or expected <= stage.aim(costs[-1], costs[0])
 
     def slow() -> bool:
-        falls = -np.diff(costs)
-        return int(np.sum(falls[1:] > falls[:-1] / 1.5)) >= 3
+        falls = [a - b for a, b in pairwise(costs)]
+        return sum(last > before / 1.5 for before, last in pairwise(falls)) >= 3
 
     scipy_stage(stage, "L-BFGS-B", {}, lambda: there() or slow())
     return there()

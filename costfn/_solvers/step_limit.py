@@ -29,12 +29,14 @@ class StepLimit:
 
     def reach(self, x: Array, step: Array) -> float:
         """The multiple of `step` at which a watched parameter is down to a tenth."""
+        self.sizes = np.maximum(self.sizes, abs(x))
+        if not self.began_anywhere:
+            return math.inf
         self.watched &= x > 0
         guarded = self.watched & (x >= 0.11 * self.previous)
         self.previous = x
-        fastest = np.max(-step / x, where=guarded, initial=0.0)
-        self.sizes = np.maximum(self.sizes, abs(x))
-        growth = np.max(abs(step) / np.maximum(self.sizes, 1), where=self.placed, initial=0.0)
+        fastest = (-step / x).max(where=guarded, initial=0.0)
+        growth = (abs(step) / np.maximum(self.sizes, 1)).max(where=self.placed, initial=0.0)
         return float(1 / max(fastest / 0.9, growth / 10, 1e-300))
 
     def capped(self, lengths: Array, point: Point) -> Array:

@@ -195,8 +195,9 @@ def _unless_drowned(finding: Finding, goal: Goal) -> Finding:
     if weak and found.rounding > goal.tol * scale:
         return finding._replace(outcome=Outcome.funnel)
     # Terms as large as J's rise over theta's size may cancel to 0, and leave their rounding.
-    terms = max(finding.height(goal), CANCELLATION * min(goal.fall(point.J), 1))
-    cancelled = finding.is_zero and noise <= CANCELLATION * terms
+    cancelled = finding.is_zero and noise <= CANCELLATION * max(
+        finding.height(goal), CANCELLATION * min(goal.fall(point.J), 1)
+    )
     drowned = noise > max(DROWNED * J, TINY) and not cancelled
     no_bowl = found.model.bent or weak >= found.model.count
     doubtful = (drowned and no_bowl) or _is_astray(finding, goal)

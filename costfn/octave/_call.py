@@ -78,7 +78,7 @@ class Call:
     def cost(self, x: Any, *args: Any) -> Any:
         """(J, grad) if GradObj is on, and else J alone. `args` stand in for the call's own."""
         output = self.fun(self.shaped(x), *(args or self.args))
-        paired = isinstance(output, tuple | list)
+        paired = isinstance(output, (tuple, list))
         J = output[0] if paired else output
         self.check_value(J)
         if not self.is_on("GradObj"):

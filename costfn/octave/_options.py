@@ -155,6 +155,8 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 def _canonical(name: Any) -> str:
     """Octave's name for an old or new name, in any case, or for a unique prefix of one."""
+    if isinstance(name, str) and name in _NAMES:
+        return _NAMES[name]
     if isinstance(name, str) and name:
         exact = [full for full in _NAMES if full.lower() == name.lower()]
         for known in (exact, _OCTAVES, _NAMES):
