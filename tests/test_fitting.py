@@ -239,3 +239,31 @@ def test_minimize_takes_one_pair_for_all(pair, n):
 def test_what_is_not_one_pair_is_refused(bounds):
     with pytest.raises(ValueError, match="bounds"):
         minimize(lambda x: x @ x, np.ones(2), bounds=bounds)
+
+
+@pytest.mark.parametrize(
+    ("apart", "unit"), [(1, 1), (1e-2, 1), (1e-4, 1), (1e-5, 1), (1, 1e25), (1, 1e-25)]
+)
+@pytest.mark.parametrize(("model", "n"), [(logistic, 20), (logistic, 110), (linear, 260)])
+def test_columns_that_float32_cannot_hold_or_tell_apart(model, n, apart, unit):
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(16_000, n))
+    y = Z[:, 1] + rng.logistic(size=len(Z))
+    y = y if model is linear else 1.0 * (y > 0)
+    X = Z.copy()
+    X[:, 1] = unit * (Z[:, 0] + apart * Z[:, 1])  # The same scores can be had from X as from Z.
+    if model is linear:
+        least = np.linalg.lstsq(ones(Z), y)[1][0] / (2 * len(y))
+    else:
+        least = logistic_optimum(ones(Z), y)[1]
+    result = model.fit(X, y).result
+    assert result.success and result.fun == pytest.approx(least, rel=2e-9)
+
+
+def test_mostly_zeros_give_one_fit_in_either_order():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 1100)) * (rng.random((600, 1100)) < 0.02)
+    y = 1.0 * (X.sum(axis=1) > 0)
+    least = logistic_optimum(ones(X), y, 1)[1]
+    for stored in (X, np.asfortranarray(X)):
+        assert logistic.fit(stored, y, 1).result.fun == pytest.approx(least, rel=2e-9)

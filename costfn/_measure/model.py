@@ -198,19 +198,23 @@ def full_model(metric: Metric, A: Array) -> Model:
     def rotated(columns: Array) -> Metric:
         if metric.dense:
             return Metric(metric.base @ columns)
+        columns *= metric.base[metric.live, None]
         if len(A) == len(metric.base):
-            return Metric(np.multiply(metric.base[:, None], columns, order="F"))
+            return Metric(columns)
         T = np.zeros((len(metric.base), len(A)), order="F")
-        T[metric.live] = metric.base[metric.live, None] * columns
+        T[metric.live] = columns
         return Metric(T)
 
     if not len(A):
         return Model(rotated(A), A)
     # Cholesky is ten times quicker than eigenvalues, and settles the usual case.
-    factor, failed = lapack.dpotrf((A + A.T) / 2)
+    work = np.subtract(A, A.T, order="C")  # Reused: fresh memory costs as much as the arithmetic.
+    error = 2 * np.abs(work, out=work).sum(axis=1).max() + 20 * EPS * len(A)
+    np.add(A, A.T, out=work)
+    work /= 2
+    factor, failed = lapack.dpotrf(work.T, overwrite_a=True)
     if not failed:
         inverse = lapack.dtrtri(factor, overwrite_c=True)[0]
-        error = 2 * abs(A - A.T).sum(axis=1).max() + 20 * EPS * len(A)
         if np.einsum("ij,ij", inverse, inverse) * error < 1:
             return Model(rotated(inverse), A[:0])
     values, vectors, error = _spectrum(A)

@@ -321,7 +321,8 @@ def _from_hess(surface: Surface, point: Point, goal: Goal, H: Any) -> Survey | N
     lengths = np.where(diagonal > 0, diagonal, diagonal.max()) ** -0.5
     metric = Metric(lengths * ~held)
     if (isinstance(H, np.ndarray) and n <= GIVEN_DENSE) or held.all():
-        A = H * lengths * lengths[:, None]
+        A = H * lengths
+        A *= lengths[:, None]
         model = full_model(metric, A[np.ix_(~held, ~held)] if held.any() else A)
     else:
         noise = max(surface.noise.at(point.J), rounding)

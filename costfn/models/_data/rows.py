@@ -159,7 +159,7 @@ class LocalRows:
             size = min(max(self.block_entries // max(self.n, 1), 64), BLOCK_ROWS)
         elif self.X.format == "csr":
             # Each block pays O(n) for its share of the gradient.
-            size = max(max(BLOCK_ENTRIES // 2, 8 * self.n) * self.m // max(self.X.nnz, 1), 1)
+            size = max(max(BLOCK_ENTRIES, 8 * self.n) * self.m // max(self.X.nnz, 1), 1)
         else:
             size = self.m
         count = self.blocks or max(-(-self.m // max(size, 1)), 1)
@@ -236,7 +236,10 @@ class LocalRows:
 
     def take(self, rows: Any) -> LocalRows:
         assert self.y is not None
-        return LocalRows(self.X[rows], self.y[rows], self.names, extras=self._extras(rows))
+        # `take` is twice as quick as an index, but it would first copy any other kind of X.
+        plain = type(self.X) is np.ndarray and self.X.flags.carray and np.ndim(rows) == 1
+        X = self.X.take(rows, axis=0) if plain and rows.dtype.kind == "i" else self.X[rows]
+        return LocalRows(X, self.y[rows], self.names, extras=self._extras(rows))
 
     def first(self, count: int, *, steady: bool = False) -> LocalRows:
         return self if count >= self.m else self.take(slice(count))
@@ -330,6 +333,6 @@ def has_ones(rows: Rows) -> bool:
     if isinstance(rows, LocalRows):
         if isinstance(rows.X, np.ndarray):
             return bool(rows.X[0, 0] == 1 and (rows.X[:, 0] == 1).all())
-        if rows.first(1).reduce(_count_other_than_one)[0]:
+        if rows.first(100).reduce(_count_other_than_one)[0]:
             return False
     return not rows.reduce(_count_other_than_one)[0]

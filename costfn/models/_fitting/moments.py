@@ -36,8 +36,9 @@ class Moments(NamedTuple):
         )
 
 
-def moments(rows: Rows, *, full: bool) -> Moments:
-    found: Moments = rows.reduce(partial(_block_moments, full), _merge)
+def moments(rows: Rows, *, full: bool, dtype: type = float) -> Moments:
+    """`dtype` is that in which the columns of a dense X are multiplied with each other."""
+    found: Moments = rows.reduce(partial(_block_moments, full, dtype), _merge)
     if not np.isfinite(found.variance).all():
         rows.require_finite()
         raise ValueError("The squares of X or y overflow. Rescale values beyond 1e150.")
@@ -48,7 +49,12 @@ def moments(rows: Rows, *, full: bool) -> Moments:
 
 
 def _block_moments(
-    full: bool, X: Any, y: Array, weights: Array | None = None, offset: Array | None = None
+    full: bool,
+    dtype: type,
+    X: Any,
+    y: Array,
+    weights: Array | None = None,
+    offset: Array | None = None,
 ) -> Moments:
     (m, n), level = X.shape, 0.0
     mass = m if weights is None else float(weights.sum())
@@ -68,7 +74,7 @@ def _block_moments(
         few = X[head]
         # Ones add up exactly unless weighted, so they need no shift, and no copy.
         far = (abs(few[0]) > 8 * np.ptp(few, axis=0)) & ((few[0] != 1) | (weights is not None))
-        if far.any():
+        if far.any() or dtype is not float:
             shift[:n] = few[0]
             X = X - shift[:n]
     roots = np.ones(m) if weights is None else np.sqrt(weights)
@@ -77,7 +83,8 @@ def _block_moments(
     sums = np.append(column_sums(roots, X), roots @ y)
     if full:
         scatter = np.empty((n + 1, n + 1))
-        scatter[:n, :n] = (X.T @ X).toarray() if sparse else X.T @ X
+        A = X if sparse else X.astype(dtype, copy=False)
+        scatter[:n, :n] = (A.T @ A).toarray() if sparse else A.T @ A
         scatter[n] = scatter[:, n] = np.append(column_sums(y, X), y @ y)
         scatter -= np.outer(sums, sums / mass)
     else:

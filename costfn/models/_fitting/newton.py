@@ -31,9 +31,11 @@ def correlation(stats: Moments, lam: float) -> Array:
     return gram
 
 
-def is_singular(H: Array) -> bool:
-    factor, failed = lapack.dpotrf(H)
-    return bool(failed or (factor.diagonal() ** 2 < 1e-11 * H.diagonal()).any())
+def is_singular(H: Array, dtype: type = float) -> bool:
+    """Whether the rounding of sums in `dtype` could be all the curvature in some direction."""
+    factor, failed = lapack.dpotrf(H.T)
+    least = (1e-11 if dtype is float else 1e-3) * H.diagonal()
+    return bool(failed or not (factor.diagonal() ** 2 >= least).all())
 
 
 def redundancies(rows: Rows, stats: Moments, lam: float) -> Array | None:
@@ -74,7 +76,7 @@ def _block_curvature(
 def _block_both(
     family: Family, theta: Array, mean: Array, stride: int, X: Any, y: Array, **extras: Array
 ) -> Any:
-    few = {name: values[::stride] for name, values in extras.items()}
+    few: dict[str, Any] = {name: values[::stride] for name, values in extras.items()}
     hessian = block_hessian(family.curvature, theta, mean, X[::stride], y[::stride], **few)
     mass = few["weights"].sum() if "weights" in few else len(y[::stride])
     return *block_cost(family.loss, theta, X, y, **extras), *hessian, mass
@@ -106,6 +108,8 @@ class NewtonProblem:
         # Every so-manyth row could miss the few that carry the weight.
         if rows.remote and redundant is None and not quadratic and "weights" not in rows.extras:
             self.stride = min(max(rows.m // (2000 * size), 1), 13)
+        # Beside a sample's own error float32's is nothing, and it halves the time.
+        self.dtype: type = np.float32 if sample else float
         self.passes = 0
         self.quadratic = quadratic
         self.uncorrelated_turns = 0.0  # How many more requests ignore correlations, to steer by.
@@ -132,13 +136,16 @@ class NewtonProblem:
 
     def know_hessian(self, cold: Array, stats: Moments) -> None:
         """At a cold start with no offset, every row of a built-in model has the same curvature."""
-        H = np.zeros((cold.size, cold.size))
+        H, K = np.zeros((len(stats.mean),) * 2), self.classes
         H[0, 0], H[1:, 1:] = 1, stats.scatter[:-1, :-1] / stats.mass
-        self._latest = (cold, H * self.family.curvature(cold[:1], cold[:1]))
+        if K == 1:
+            self._latest = (cold, H * self.family.curvature(cold[:1], cold[:1]))
+        else:
+            self._latest = (cold, np.kron((np.eye(K) - 1 / K) / K, H))
 
     def _use_all_rows(self) -> None:
         if self.sample or self.stride > 1:
-            self.sample, self.stride, self._latest = None, 1, None
+            self.sample, self.stride, self.dtype, self._latest = None, 1, float, None
 
     def cost(self, theta: Array) -> tuple[float, Array]:
         self.passes += 1
@@ -160,10 +167,13 @@ class NewtonProblem:
             self.uncorrelated_turns -= 1
             return self._uncorrelated_hessian(u, theta)
         H = self._in_u(self._mean_hessian(theta), theta)
-        if (self.sample or self.stride > 1) and is_singular(H):
+        rough = self.sample or self.stride > 1 or self.dtype is not float
+        if not (rough and is_singular(H, self.dtype)):
+            return H
+        if self.dtype is float:
             self._use_all_rows()
-            return self.hess(u, theta)
-        return H
+        self.dtype, self._latest = float, None
+        return self.hess(u, theta)
 
     def _uncorrelated_hessian(self, u: Array, theta: Array) -> Array:
         """Only the intercept and the direction of the weights differ in curvature."""
@@ -180,9 +190,8 @@ class NewtonProblem:
         if self._latest and (self.quadratic or np.array_equal(self._latest[0], theta)):
             return self._latest[1]
         rows = self.sample or self.rows
-        (H,) = rows.reduce(
-            partial(block_hessian, self.family.curvature, theta, self.coordinates.mean)
-        )
+        curvature, mean = self.family.curvature, self.coordinates.mean
+        (H,) = rows.reduce(partial(block_hessian, curvature, theta, mean, dtype=self.dtype))
         self._latest = (theta, H / rows.mass)
         return self._latest[1]
 

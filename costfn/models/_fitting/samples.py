@@ -21,6 +21,7 @@ from costfn.models._fitting.task import Task, feature_moments
 
 DIRECT_BELOW = 250  # Columns. From here X.T @ X costs more than the passes of an iterative fit.
 L1_DIRECT_BELOW = 120  # With l1, the direct way needs passes of its own.
+SINGLE_FROM = 100  # Columns. From here, float32 saves more than its copy of the sample costs.
 SAMPLE_SHARE = 14
 REMOTE_SAMPLE = 2**21  # Entries of X that may travel to one worker.
 
@@ -66,10 +67,11 @@ def survey(task: Task, features: int | None) -> tuple[Moments, Rows | None]:
     """The columns' moments, and the sample that they come from if one is good enough."""
     rows = task.rows
     if sample := draw_sample(task):
-        with suppress(ValueError):  # The pass over all rows will name a bad entry.
-            stats = feature_moments(sample, features, full=True)
-            if not is_singular(correlation(stats, task.lam / rows.mass)):
-                return stats, sample
+        for dtype in (np.float32, float) if rows.n >= SINGLE_FROM else (float,):
+            with suppress(ValueError):  # The pass over all rows will name a bad entry.
+                stats = feature_moments(sample, features, full=True, dtype=dtype)
+                if not is_singular(correlation(stats, task.lam / rows.mass), dtype):
+                    return stats, sample
     return feature_moments(rows, features, full=True), None
 
 
@@ -78,6 +80,7 @@ def sample_optimum(task: Task, coordinates: Coordinates, start: Array, uncorrela
     if sample := draw_sample(task):
         start = sample_optimum(task.on(sample), coordinates, start, uncorrelated)
     problem = NewtonProblem(task, coordinates, sample)
+    problem.dtype = np.float32
     problem.uncorrelated_turns = math.inf if uncorrelated else 0
     J = abs(task.cost(start)[0])
     options = {

@@ -123,7 +123,7 @@ def _by_newton(task: Task, features: int | None, theta0: Array | None) -> Plan:
     )
     problem.uncorrelated_turns = uncorrelated
     cold = cold_start(task, stats)
-    if task.quadratic or (task.family.intercept and "offset" not in rows.extras):
+    if task.quadratic or (task.family.convex and "offset" not in rows.extras):
         problem.know_hessian(cold, stats)
     cold = task.inside(cold)
     if task.quadratic:

@@ -80,8 +80,10 @@ class Task:
         return with_l1(theta, J, grad, self.l1 / self.rows.mass) if self.l1 else (J, grad)
 
 
-def feature_moments(rows: Rows, features: int | None, *, full: bool) -> Moments:
-    stats = moments(rows, full=full)
+def feature_moments(
+    rows: Rows, features: int | None, *, full: bool, dtype: type = float
+) -> Moments:
+    stats = moments(rows, full=full, dtype=dtype)
     ones = stats.starts_with_ones if features is None else features < rows.n
     return stats.without_first() if ones else stats
 

@@ -68,8 +68,11 @@ def _packed(rows: Rows) -> Rows | None:
     few = rows.X[:: rows.m // 50 + 1]
     if np.count_nonzero(few) > 0.08 * few.size:
         return None
-    parts = rows.reduce(lambda X, _, **extras: [_pack(X)], list.__add__)
-    return replace(rows, X=scipy.sparse.vstack(parts, format="csr"))
+    by_columns = np.isfortran(rows.X)  # As Octave's files and pandas have it.
+    lines = LocalRows(rows.X.T, None, threads=rows.threads) if by_columns else rows
+    parts = lines.reduce(lambda X, _, **extras: [_pack(X)], list.__add__)
+    packed = scipy.sparse.vstack(parts, format="csr")
+    return replace(rows, X=packed.T.tocsr() if by_columns else packed)
 
 
 def _pack(X: Array) -> Any:

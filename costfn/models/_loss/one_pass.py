@@ -82,6 +82,7 @@ def block_hessian(
     y: Array,
     weights: Array | None = None,
     offset: Array | None = None,
+    dtype: type = float,
 ) -> tuple[Array]:
     """The summed Hessian for columns centred on `mean`, indexed like theta.ravel().
 
@@ -99,16 +100,16 @@ def block_hessian(
         H[1:] -= np.outer(mean, H[0])
         H[:, 1:] -= np.outer(H[:, 0], mean)
         return (H,)
-    A = centred(X, mean)
+    A = centred(X, mean, dtype)
     if weights.min() < 0:
         return (A.T @ (A * weights[:, None]),)
-    A *= np.sqrt(weights)[:, None]
-    return (A.T @ A,)
+    A *= np.sqrt(weights).astype(dtype, copy=False)[:, None]
+    return ((A.T @ A).astype(float, copy=False),)
 
 
-def centred(X: Any, mean: Array) -> Array:
+def centred(X: Any, mean: Array, dtype: type = float) -> Array:
     """[1, X - mean] for one block."""
-    A = np.empty((X.shape[0], mean.size + 1), order="F" if X.strides[0] == 8 else "C")
+    A = np.empty((X.shape[0], mean.size + 1), dtype, order="F" if X.strides[0] == 8 else "C")
     A[:, 0] = 1
     np.subtract(X, mean, out=A[:, 1:])
     return A
