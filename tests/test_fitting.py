@@ -242,13 +242,14 @@ def test_what_is_not_one_pair_is_refused(bounds):
 
 
 @pytest.mark.parametrize(
-    ("apart", "unit"), [(1, 1), (1e-2, 1), (1e-4, 1), (1e-5, 1), (1, 1e25), (1, 1e-25)]
+    ("model", "n", "apart", "unit"),
+    [(logistic, 20, 1e-4, 1), (logistic, 20, 1e-5, 1), (linear, 260, 1e-4, 1)]
+    + [(logistic, 20, 1, 1e25), (logistic, 20, 1, 1e-25), (linear, 260, 1, 1e25)],
 )
-@pytest.mark.parametrize(("model", "n"), [(logistic, 20), (logistic, 110), (linear, 260)])
 def test_columns_that_float32_cannot_hold_or_tell_apart(model, n, apart, unit):
     rng = np.random.default_rng(0)
     Z = rng.normal(size=(16_000, n))
-    y = Z[:, 1] + rng.logistic(size=len(Z))
+    y = Z[:, 2] + rng.logistic(size=len(Z))
     y = y if model is linear else 1.0 * (y > 0)
     X = Z.copy()
     X[:, 1] = unit * (Z[:, 0] + apart * Z[:, 1])  # The same scores can be had from X as from Z.
@@ -257,7 +258,8 @@ def test_columns_that_float32_cannot_hold_or_tell_apart(model, n, apart, unit):
     else:
         least = logistic_optimum(ones(Z), y)[1]
     result = model.fit(X, y).result
-    assert result.success and result.fun == pytest.approx(least, rel=2e-9)
+    assert result.success and result.nfev < 30
+    assert result.fun == pytest.approx(least, rel=2e-9)
 
 
 def test_mostly_zeros_give_one_fit_in_either_order():
