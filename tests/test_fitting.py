@@ -243,8 +243,12 @@ def test_what_is_not_one_pair_is_refused(bounds):
 
 @pytest.mark.parametrize(
     ("model", "n", "apart", "unit"),
-    [(logistic, 20, 1e-4, 1), (logistic, 20, 1e-5, 1), (linear, 260, 1e-4, 1)]
-    + [(logistic, 20, 1, 1e25), (logistic, 20, 1, 1e-25), (linear, 260, 1, 1e25)],
+    [
+        *((logistic, 20, apart, 1) for apart in (1e-4, 1e-5, 1e-7, 1e-9)),
+        *((linear, 260, apart, 1) for apart in (1e-4, 1e-8)),
+        *((logistic, 20, 1, unit) for unit in (1e25, 1e-25)),
+        (linear, 260, 1, 1e25),
+    ],
 )
 def test_columns_that_float32_cannot_hold_or_tell_apart(model, n, apart, unit):
     rng = np.random.default_rng(0)

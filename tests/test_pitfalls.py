@@ -190,7 +190,7 @@ def test_gradient_of_the_wrong_size():
 @every_method
 @pytest.mark.parametrize("form", ["J alone", "widened", "with gradient", "plus a penalty"])
 def test_float32(method, form):
-    for seed in range(4):
+    for seed in (0, 1, 2, 3, 57, 70):  # The last two first meet a single stair of J.
         X, y = logistic_data(seed)
         X32, y32 = X.astype("f4"), y.astype("f4")
 

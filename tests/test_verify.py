@@ -239,3 +239,20 @@ def test_just_short_of_a_bound_only_the_fall_counts(short, status):
     verdict = verify(cost, [1, 2 - short, short], bounds=(0, 2))
     assert verdict.status == status
     assert verdict.gap == pytest.approx(6 * short, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", [1, 7])
+def test_a_slope_in_a_bent_valley_is_no_saddle(seed):
+    t, best = np.linspace(10, 1e4, 60), np.array([1e-8, 2.5])
+    near = best * (1 + 1e-3 * np.random.default_rng(seed).normal(size=2))
+    verdict = verify(lambda p: np.sum((p[0] * t ** p[1] - 1e-8 * t**2.5) ** 2), near)
+    assert verdict.status == "can_fall"
+
+
+@pytest.mark.parametrize("energy", [7e4, 8e4, 9e4])
+def test_an_exact_fit_whose_model_magnifies_rounding(energy):
+    def rate(p):
+        return p[0] * np.exp(-p[1] / 8.314 / np.linspace(300, 400, 60))
+
+    best = [1e12, energy]
+    assert verify(lambda p: np.sum((rate(p) - rate(best)) ** 2), best).success

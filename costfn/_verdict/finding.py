@@ -48,7 +48,8 @@ class Outcome(Enum):
         Status.stalled,
         "J has a kink or a jump here (as from abs, max, a ReLU or an if), and the gradients nearby "
         "do not show a minimum, though it may be one. Smooth a kink, as in sqrt(x**2 + 1e-8), and "
-        "give a limit as bounds or constraints, not as a jump in J.",
+        "give a limit as bounds or constraints, not as a jump in J. Rounding in float32 makes "
+        "jumps too: compute in float64.",
     )
     noisy = (
         Status.stalled,

@@ -30,6 +30,7 @@ from costfn._thresholds import (
     SLOPED,
     TINY,
     VANISHING,
+    ZERO_NOISES,
 )
 from costfn._verdict.finding import Finding, Outcome
 from costfn._verdict.floors import judge_floor
@@ -61,6 +62,8 @@ def judge(found: Survey, point: Point, goal: Goal) -> Finding:
         if not better:
             # `no_minimum` is the last conclusion, drawn when no other direction falls.
             finding = _with_unfelt(finding, goal)
+            if finding.outcome is Outcome.saddle and firm.outcome is Outcome.can_fall:
+                finding = finding._replace(outcome=Outcome.can_fall)  # A saddle has no slope.
             passes = firm.outcome is Outcome.minimum or finding.lower
             return _unless_drowned(finding, goal) if passes else firm
         found = resurvey(found.surface, point, goal, better)
@@ -98,7 +101,8 @@ def _judge_firm_directions(found: Survey, point: Point, goal: Goal) -> Finding:
         # A held parameter can still close in on its bound, or leave it if its slope has turned.
         room = np.where(point.grad > 0, point.x - box.lower, box.upper - point.x)
         gap += float((abs(point.grad) * np.minimum(room, goal.sizes(point.x)))[found.held].sum())
-    allowed = max(goal.allowed(point.J), noise, 2 * abs(point.J) * at_zero)
+    nothing = ZERO_NOISES * noise if abs(point.J) <= noise else noise
+    allowed = max(goal.allowed(point.J), nothing, 2 * abs(point.J) * at_zero)
     outcome = Outcome.minimum
     if not found.rise or not gap <= allowed < math.inf:
         outcome = Outcome.can_fall

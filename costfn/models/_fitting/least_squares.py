@@ -56,7 +56,8 @@ def _triangle(stats: Moments, X: Any, y: Array, weights: Array | None = None) ->
     return np.asarray(np.linalg.qr(A, "r"))
 
 
-def _stack(top: Array, bottom: Array) -> Array:
+def stack(top: Array, bottom: Array) -> Array:
+    """The triangle of two blocks' QR, from those of each."""
     return np.asarray(np.linalg.qr(np.vstack([top, bottom]), "r"))
 
 
@@ -64,7 +65,7 @@ def _solve_by_qr(
     rows: Rows, stats: Moments, lam: float, length: Array, spare_constants: bool
 ) -> Array:
     mean, n = stats.mean[:-1], len(length)
-    R = rows.reduce(partial(_triangle, stats), _stack)
+    R = rows.reduce(partial(_triangle, stats), stack)
     if lam:
         R = np.vstack([R, np.sqrt(lam) * np.eye(n, n + 1)])
     U, spread, Vt = np.linalg.svd(R[:, :n] / length, full_matrices=len(R) < n)

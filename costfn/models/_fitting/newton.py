@@ -38,26 +38,6 @@ def is_singular(H: Array, dtype: type = float) -> bool:
     return bool(failed or not (factor.diagonal() ** 2 >= least).all())
 
 
-def redundancies(rows: Rows, stats: Moments, lam: float) -> Array | None:
-    """The projector onto directions of u that change no score: duplicate or constant columns."""
-    gram = correlation(stats, lam / rows.mass)
-    if not gram.size or not is_singular(gram):
-        return None
-    values, vectors = np.linalg.eigh(gram)
-    weak = vectors[:, values < 1e-11]
-    null = np.c_[np.zeros(weak.shape[1]), weak.T]
-    directions = unit_coordinates(stats, lam / rows.mass).theta(null)
-    # The Gram matrix cannot tell 1e-8 from 0, but the scores can.
-    (squares,) = rows.reduce(partial(_score_squares, directions))
-    rounding = 1e-13 * (10 + abs(directions[:, 1:]) @ abs(stats.mean[:-1]))
-    null = null[np.sqrt(squares / rows.mass) <= rounding]
-    return np.asarray(null.T @ null)
-
-
-def _score_squares(directions: Array, X: Any, y: Any, **extras: Array) -> tuple[Array]:
-    return (weigh(scores(directions, X) ** 2, extras.get("weights")).sum(axis=0),)
-
-
 def looks_uncorrelated(stats: Moments) -> bool:
     """Whether many columns' correlations are only sampling noise, which would mislead a step."""
     n = len(stats.mean) - 1
@@ -109,8 +89,9 @@ class NewtonProblem:
         if rows.remote and redundant is None and not quadratic and "weights" not in rows.extras:
             self.stride = min(max(rows.m // (2000 * size), 1), 13)
         # Beside a sample's own error float32's is nothing, and it halves the time.
-        self.dtype: type = np.float32 if sample else float
+        self.dtype: type = np.float32 if sample and classes == 1 else float
         self.passes = 0
+        self.levelled = False  # Whether the mean of softmax's classes is held at 0.
         self.quadratic = quadratic
         self.uncorrelated_turns = 0.0  # How many more requests ignore correlations, to steer by.
         self._latest: tuple[Array, Array] | None = None
@@ -132,7 +113,8 @@ class NewtonProblem:
             scales = np.ones(start.shape)
             scales[..., 0] += abs(own.mean - outer.mean) @ outer.T
             hints = hints | {"x_scale": hints["x_scale"] * scales}
-        return Plan(outer, self.cost, start, self.box, hints, hess if self.box else self.hess)
+        cost = self._level_classes if self.levelled else self.cost
+        return Plan(outer, cost, start, self.box, hints, hess if self.box else self.hess)
 
     def know_hessian(self, cold: Array, stats: Moments) -> None:
         """At a cold start with no offset, every row of a built-in model has the same curvature."""
@@ -160,6 +142,14 @@ class NewtonProblem:
         if self.passes == 1:
             check_finite(self.rows, total, grad)
         return penalized(theta, total, grad, self.lam, self.rows.mass)
+
+    def _level_classes(self, theta: Array) -> tuple[float, Array]:
+        """J plus a term that is 0 while the classes' mean is, so that no walk goes that way."""
+        J, grad = self.cost(theta)
+        shared = self.coordinates.u(theta.mean(axis=0))
+        shared[1:] *= not self.lam
+        pull = self.coordinates.theta_gradient(shared / self.classes)
+        return J + shared.dot(shared) / 2, grad + pull
 
     def hess(self, u: Array, theta: Array | None = None) -> Array:
         theta = self.coordinates.theta(u) if theta is None else theta
@@ -191,7 +181,8 @@ class NewtonProblem:
             return self._latest[1]
         rows = self.sample or self.rows
         curvature, mean = self.family.curvature, self.coordinates.mean
-        (H,) = rows.reduce(partial(block_hessian, curvature, theta, mean, dtype=self.dtype))
+        hessian = partial(block_hessian, curvature, theta, mean, dtype=self.dtype)
+        (H,) = rows.reduce(partial(hessian, thin=self.lam > 0))
         self._latest = (theta, H / rows.mass)
         return self._latest[1]
 
@@ -214,5 +205,6 @@ class NewtonProblem:
                 blocks[k, :, k] += H[0, 0] * self.redundant
         if K > 1 and not held[:, 0].any():  # Softmax ignores what is added to every class alike.
             shared = np.flatnonzero(~held[:, : 1 if self.lam else width].any(axis=0))
-            blocks[:, shared, :, shared] += blocks[0, shared, 0, shared][:, None, None].copy() / K
+            own = blocks[0, shared, 0, shared][:, None, None].copy()
+            blocks[:, shared, :, shared] += (1 / K if self.levelled else own) / K
         return H

@@ -18,7 +18,10 @@ from costfn.models._fitting.request import Cost, Request
 
 
 class Plan(NamedTuple):
-    """`cost`, `start` and `box` refer to theta; `hints` and `hess` refer to u."""
+    """`cost`, `start` and `box` refer to theta; `hints` and `hess` refer to u.
+
+    If the cost is on other columns than the user's, `back` takes its theta for a u.
+    """
 
     coordinates: Coordinates
     cost: Cost
@@ -26,6 +29,15 @@ class Plan(NamedTuple):
     box: Box | None
     hints: dict[str, Any]
     hess: Callable[[Array], Array] | None = None
+    back: Coordinates | None = None
+
+    def users_theta(self, u: Array) -> Array:
+        theta = self.coordinates.theta(u)
+        return self.back.theta(theta) if self.back else theta
+
+    def users_gradient(self, grad: Array) -> Array:
+        grad = self.coordinates.theta_gradient(grad)
+        return self.back.theta_gradient(grad) if self.back else grad
 
 
 def _length(vector: Array) -> float:
@@ -40,7 +52,7 @@ def follow(plan: Plan, request: Request) -> Result:
 
     def cost_of_u(u: Array) -> tuple[float, Array]:
         J, grad = plan.cost(coordinates.theta(u))
-        in_theta = _length(grad)
+        in_theta = _length(plan.back.theta_gradient(grad) if plan.back else grad)
         grad = coordinates.u_gradient(grad)
         lengths[J].append((_length(grad), in_theta))
         return J, grad
@@ -54,33 +66,33 @@ def follow(plan: Plan, request: Request) -> Result:
         options=plan.hints | request.options,
         hess=plan.hess,
         bounds=box and box.as_bounds(),
-        callback=_relayed(request.keywords.get("callback"), coordinates),
+        callback=_relayed(request.keywords.get("callback"), plan),
     )
     result = request.run(cost_of_u, box.clip(start) if box else start)
     history, verdict = result.history, result.verdict
     if verdict and verdict.lower is not None:
-        verdict = replace(verdict, lower=coordinates.theta(verdict.lower))
+        verdict = replace(verdict, lower=plan.users_theta(verdict.lower))
     return replace(
         result,
-        x=coordinates.theta(result.x),
-        jac=coordinates.theta_gradient(result.jac),
+        x=plan.users_theta(result.x),
+        jac=plan.users_gradient(result.jac),
         verdict=verdict,
         history=replace(
             history,
-            x=None if history.x is None else coordinates.theta(history.x),
+            x=None if history.x is None else plan.users_theta(history.x),
             grad_norm=np.array(list(map(length_in_theta, history.fun, history.grad_norm))),
         ),
     )
 
 
-def _relayed(callback: Any, coordinates: Coordinates) -> Any:
+def _relayed(callback: Any, plan: Plan) -> Any:
     if callback is None:
         return None
     adapted = adapt_callback(callback)
 
     def relay(intermediate_result: OptimizeResult) -> Any:
         state = intermediate_result
-        state.x, state.jac = coordinates.theta(state.x), coordinates.theta_gradient(state.jac)
+        state.x, state.jac = plan.users_theta(state.x), plan.users_gradient(state.jac)
         return adapted(state)
 
     return relay

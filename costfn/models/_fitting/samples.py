@@ -80,7 +80,7 @@ def sample_optimum(task: Task, coordinates: Coordinates, start: Array, uncorrela
     if sample := draw_sample(task):
         start = sample_optimum(task.on(sample), coordinates, start, uncorrelated)
     problem = NewtonProblem(task, coordinates, sample)
-    problem.dtype = np.float32
+    problem.dtype = np.float32 if task.classes == 1 else float
     problem.uncorrelated_turns = math.inf if uncorrelated else 0
     J = abs(task.cost(start)[0])
     options = {

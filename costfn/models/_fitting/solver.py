@@ -13,14 +13,15 @@ from costfn._threads import one_blas_thread
 from costfn.models._data.deadline import OutOfTime, passes_end_by
 from costfn.models._data.rows import LocalRows, Rows, check_finite, has_ones
 from costfn.models._fitting.box import Box, read_box
+from costfn.models._fitting.collinear import untangled, weak_directions
 from costfn.models._fitting.l1.run import solve_with_l1
 from costfn.models._fitting.least_squares import solve_normal
+from costfn.models._fitting.moments import Moments
 from costfn.models._fitting.newton import (
     NewtonProblem,
     correlation,
     is_singular,
     looks_uncorrelated,
-    redundancies,
     unit_coordinates,
 )
 from costfn.models._fitting.plan import Plan, follow
@@ -102,10 +103,12 @@ def _suits_newton(task: Task) -> bool:
     return size <= NEWTON_UP_TO and (size <= 200 or size <= 2 * rows.m * task.classes)
 
 
-def _by_newton(task: Task, features: int | None, theta0: Array | None) -> Plan:
+def _by_newton(
+    task: Task, features: int | None, theta0: Array | None, may_mix: bool = True
+) -> Plan:
     rows, lam = task.rows, task.lam
     options: dict[str, Any] = {"x_scale": 1.0}
-    found, sample = None, None
+    found, sample, cold_run = None, None, theta0 is None
     if rows.remote and theta0 is None and (stride := sample_stride(task)):
         found = rows.on_sample(
             stride, partial(_fit_on_worker, task.family, lam / rows.mass, task.classes, task.box)
@@ -114,10 +117,16 @@ def _by_newton(task: Task, features: int | None, theta0: Array | None) -> Plan:
         stats, theta0, options["cost_scale"] = found
     else:
         stats, sample = survey(task, features)
-    redundant = None if stats.m < rows.m else redundancies(rows, stats, lam)
+    redundant = None
+    if stats.m == rows.m:
+        redundant, faint = weak_directions(rows, stats, lam)
+        # A penalty and bounds speak of X's own columns.
+        if len(faint) and may_mix and not (lam or task.box):
+            return _on_untangled(task, stats, faint, theta0)
     coordinates = unit_coordinates(stats, lam / rows.mass)
     # Only the exact Hessian sharpens theta in a step or two.
     problem = NewtonProblem(task, coordinates, None if task.small else sample, redundant)
+    problem.levelled = task.classes > 1 and cold_run and not task.box
     uncorrelated = (
         bool(sample) and task.family.convex and task.classes == 1 and looks_uncorrelated(stats)
     )
@@ -142,6 +151,12 @@ def _by_newton(task: Task, features: int | None, theta0: Array | None) -> Plan:
     options["verify"] = not task.family.convex and not _slope_is_right(task, sample, start)
     options["polish"] = options["verify"] or task.small
     return problem.plan(start, options)
+
+
+def _on_untangled(task: Task, stats: Moments, faint: Array, theta0: Array | None) -> Plan:
+    rows, back = untangled(task.rows, stats, faint)
+    start = None if theta0 is None else back.u(theta0)
+    return _by_newton(replace(task, rows=rows), rows.n, start, may_mix=False)._replace(back=back)
 
 
 def _fit_on_worker(

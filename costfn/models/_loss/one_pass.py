@@ -83,6 +83,7 @@ def block_hessian(
     weights: Array | None = None,
     offset: Array | None = None,
     dtype: type = float,
+    thin: bool = False,
 ) -> tuple[Array]:
     """The summed Hessian for columns centred on `mean`, indexed like theta.ravel().
 
@@ -91,7 +92,7 @@ def block_hessian(
     bends = curvature(counted_scores(theta, X, weights, offset), y)
     X = X if X.shape[1] == mean.size else X[:, 1:]
     if theta.ndim == 2:
-        return (_softmax_hessian(bends, centred(X, mean), weights),)
+        return (_softmax_hessian(bends, centred(X, mean), weights, 1e-3 * thin),)
     weights = weigh(bends, weights)
     if scipy.sparse.issparse(X):
         H = np.empty((mean.size + 1,) * 2)
@@ -115,10 +116,11 @@ def centred(X: Any, mean: Array, dtype: type = float) -> Array:
     return A
 
 
-def _softmax_hessian(P: Array, A: Array, row_weights: Array | None) -> Array:
+def _softmax_hessian(P: Array, A: Array, row_weights: Array | None, least: float) -> Array:
     """The block for classes j and k is A.T @ diag(P_j * ((j == k) - P_k)) @ A.
 
-    That is a sum over pairs of classes, and most rows weigh nothing in most pairs.
+    That is a sum over pairs of classes, and a row is left out of those in which it weighs under
+    `least` of the mean. Without a penalty, it could be all the curvature that a rare column has.
     """
     K, width = P.shape[1], A.shape[1]
     H = np.zeros((K, width, K, width))
@@ -127,7 +129,7 @@ def _softmax_hessian(P: Array, A: Array, row_weights: Array | None) -> Array:
         own = weigh(P[j], row_weights)
         for k in range(j):
             weights = own * P[k]
-            used = np.flatnonzero(weights > 1e-3 * weights.mean())
+            used = np.flatnonzero(weights > least * weights.mean())
             part = A.take(used, axis=0)
             part *= np.sqrt(weights[used])[:, None]
             gram = part.T @ part
