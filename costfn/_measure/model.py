@@ -218,7 +218,9 @@ def full_model(metric: Metric, A: Array) -> Model:
         if np.einsum("ij,ij", inverse, inverse) * error < 1:
             return Model(rotated(inverse), A[:0])
     values, vectors, error = _spectrum(A)
-    T = rotated(vectors / np.sqrt(np.maximum(abs(values), error)))
+    # Which of several flat directions seems the flattest is chance.
+    flat = abs(values) <= error
+    T = rotated(vectors / np.sqrt(np.where(flat, error.max(where=flat, initial=0), abs(values))))
     return Model(T, np.eye(len(A))[values <= error], bool((values < -error).any()))
 
 
