@@ -47,17 +47,21 @@ def solve_normal(rows: Rows, stats: Moments, lam: float, *, spare_constants: boo
     return theta
 
 
-def _triangle(stats: Moments, X: Any, y: Array, weights: Array | None = None) -> Array:
+def triangle(rows: Rows, stats: Moments) -> Array:
+    """R of the QR factorization of [X, y], centred and weighted."""
+    return np.asarray(rows.reduce(partial(_block_triangle, stats), _stack))
+
+
+def _block_triangle(stats: Moments, X: Any, y: Array, **extras: Array) -> Array:
     X = X.toarray() if scipy.sparse.issparse(X) else X
     A = np.c_[X[:, X.shape[1] - len(stats.mean) + 1 :], y] - stats.mean
     A[:, stats.variance == 0] = 0
-    if weights is not None:
-        A *= np.sqrt(weights)[:, None]
+    if "weights" in extras:
+        A *= np.sqrt(extras["weights"])[:, None]
     return np.asarray(np.linalg.qr(A, "r"))
 
 
-def stack(top: Array, bottom: Array) -> Array:
-    """The triangle of two blocks' QR, from those of each."""
+def _stack(top: Array, bottom: Array) -> Array:
     return np.asarray(np.linalg.qr(np.vstack([top, bottom]), "r"))
 
 
@@ -65,7 +69,7 @@ def _solve_by_qr(
     rows: Rows, stats: Moments, lam: float, length: Array, spare_constants: bool
 ) -> Array:
     mean, n = stats.mean[:-1], len(length)
-    R = rows.reduce(partial(_triangle, stats), stack)
+    R = triangle(rows, stats)
     if lam:
         R = np.vstack([R, np.sqrt(lam) * np.eye(n, n + 1)])
     U, spread, Vt = np.linalg.svd(R[:, :n] / length, full_matrices=len(R) < n)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from costfn._derivatives import check_gradient
 from costfn._inputs import Array
 from costfn._result import Result, quietly
@@ -13,7 +15,7 @@ from costfn._threads import one_blas_thread
 from costfn.models._data.deadline import OutOfTime, passes_end_by
 from costfn.models._data.rows import LocalRows, Rows, check_finite, has_ones
 from costfn.models._fitting.box import Box, read_box
-from costfn.models._fitting.collinear import untangled, weak_directions
+from costfn.models._fitting.collinear import redundancies, untangled
 from costfn.models._fitting.l1.run import solve_with_l1
 from costfn.models._fitting.least_squares import solve_normal
 from costfn.models._fitting.moments import Moments
@@ -117,12 +119,11 @@ def _by_newton(
         stats, theta0, options["cost_scale"] = found
     else:
         stats, sample = survey(task, features)
-    redundant = None
-    if stats.m == rows.m:
-        redundant, faint = weak_directions(rows, stats, lam)
-        # A penalty and bounds speak of X's own columns.
-        if len(faint) and may_mix and not (lam or task.box):
-            return _on_untangled(task, stats, faint, theta0)
+    redundant, faint = (None, False) if stats.m < rows.m else redundancies(rows, stats, lam)
+    if faint and may_mix and _can_mix(task):
+        return _on_untangled(task, stats, theta0)
+    if faint and task.box and theta0 is None and task.family.convex:
+        theta0 = _optimum_if_inside(task, stats)
     coordinates = unit_coordinates(stats, lam / rows.mass)
     # Only the exact Hessian sharpens theta in a step or two.
     problem = NewtonProblem(task, coordinates, None if task.small else sample, redundant)
@@ -153,10 +154,28 @@ def _by_newton(
     return problem.plan(start, options)
 
 
-def _on_untangled(task: Task, stats: Moments, faint: Array, theta0: Array | None) -> Plan:
-    rows, back = untangled(task.rows, stats, faint)
+def _can_mix(task: Task) -> bool:
+    """Whether the intercept and several weights are free of bounds."""
+    if not task.box:
+        return True
+    free = ~np.atleast_2d(task.box.bounded).any(axis=0)
+    return bool(free[0] and free.sum() > 2)
+
+
+def _on_untangled(task: Task, stats: Moments, theta0: Array | None) -> Plan:
+    rows, back = untangled(task, stats)
     start = None if theta0 is None else back.u(theta0)
     return _by_newton(replace(task, rows=rows), rows.n, start, may_mix=False)._replace(back=back)
+
+
+def _optimum_if_inside(task: Task, stats: Moments) -> Array | None:
+    """Among tangled columns, a run from elsewhere could not tell how far off that point is."""
+    with quietly():
+        plan = _on_untangled(replace(task, box=None), stats, None)
+        result = follow(plan, Request({"max_evals": 100, "progress": False}))
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result.x if result.success and (task.inside(result.x) == result.x).all() else None
 
 
 def _fit_on_worker(
