@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.sparse
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -47,6 +48,43 @@ def test_nearly_collinear_columns(model, weighted, form):
     assert fit.result.success and fit.result.nfev < 15
     columns = np.c_[X, X[:, 1]][:, : len(fit.theta) - 1]
     assert_allclose(ones(columns) @ fit.theta, ones(Z) @ expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("digits", [2, 3, 4, 8])
+@pytest.mark.parametrize("model", LABELS, ids=repr)
+def test_a_rounded_conversion_beside_a_dummy_trap(model, digits):
+    y, cm, dummies = LABELS[model], 170 + 10 * Z[:, 0], np.eye(3)[np.arange(len(Z)) % 3]
+    inches = np.round(cm / 2.54, digits)
+    basis = np.linalg.qr(np.c_[cm, inches - cm / 2.54, dummies])[0]
+    expected = basis @ sm.GLM(y, basis, FAMILIES[model]).fit(tol=1e-12).params
+    fit = model.fit(columns := np.c_[cm, inches, dummies], y)
+    assert fit.result.success
+    assert_allclose(ones(columns) @ fit.theta, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("lam", [1e-10, 1e-14])
+def test_a_tiny_penalty_on_nearly_collinear_columns(lam):
+    centred, y = X - X.mean(axis=0), LABELS[logistic]
+    U, spreads, turn = np.linalg.svd(centred, full_matrices=False)
+    units = np.sqrt(spreads**2 + lam)
+
+    def cost(u):
+        z, w = u[0] + U @ (spreads / units * u[1:]), u[1:] / units
+        return np.sum(np.logaddexp(0, z) - y * z) + lam * w @ w / 2
+
+    best = scipy.optimize.minimize(cost, np.zeros(7), jac="3-point", tol=1e-7)
+    fit = logistic.fit(X, y, lam)
+    assert fit.result.success and fit.result.nfev < 15
+    assert logistic.cost_function(fit.theta, X, y, lam)[0] == pytest.approx(best.fun / len(y), 1e-8)
+    assert_allclose(fit.theta[1:], best.x[1:] / units @ turn, rtol=1e-3)
+
+
+@pytest.mark.parametrize("bounds", [(-1e15, 1e15), [(None, None)] * 6 + [(-9, None)]])
+def test_idle_bounds_on_nearly_collinear_columns(bounds):
+    y = LABELS[poisson]
+    expected = sm.GLM(y, ones(Z), FAMILIES[poisson]).fit(tol=1e-12).params
+    theta = poisson.fit(X, y, bounds=bounds).theta
+    assert_allclose(ones(X) @ theta, ones(Z) @ expected, atol=2e-4)
 
 
 def test_a_run_on_nearly_collinear_columns_speaks_of_the_users_theta():

@@ -256,3 +256,16 @@ def test_an_exact_fit_whose_model_magnifies_rounding(energy):
 
     best = [1e12, energy]
     assert verify(lambda p: np.sum((rate(p) - rate(best)) ** 2), best).success
+
+
+@pytest.mark.parametrize("seed", [1, 5, 6])
+def test_an_exact_factorization(seed):
+    rng = np.random.default_rng(seed)
+    A = rng.normal(size=(30, 2)) @ rng.normal(size=(2, 20))
+
+    def cost(theta):
+        U, V = np.split(theta.reshape(50, 2), [30])
+        R = U @ V.T - A
+        return np.sum(R * R) / 2, np.r_[R @ V, R.T @ U].ravel()
+
+    assert verify(cost, minimize(cost, rng.normal(size=100)).x).success

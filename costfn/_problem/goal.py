@@ -54,9 +54,9 @@ class Goal:
         """The parameters' sizes. These limit how far to look; J's own response sizes each step."""
         return np.asarray(np.maximum(abs(x), self._unit))
 
-    def flung(self, x: Array) -> Array:
+    def flung(self, x: Array, times: float = FLUNG) -> Array:
         """Which parameters have grown out of all proportion to the start."""
-        return np.asarray(abs(x) > FLUNG * self.sizes(self.start.x if self.start else x))
+        return np.asarray(abs(x) > times * self.sizes(self.start.x if self.start else x))
 
     def vanishes(self, point: Point, step: Array, fall: float) -> bool:
         """Whether J seems to head for 0, and `step`, which lowers it by `fall`, is negligible."""

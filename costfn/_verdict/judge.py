@@ -24,6 +24,7 @@ from costfn._thresholds import (
     AT_A_WALL,
     CANCELLATION,
     DROWNED,
+    FLUNG,
     LEVEL_SHARE,
     MOST_WALKS,
     NEAR,
@@ -126,7 +127,8 @@ def _heads_for_zero(found: Survey, point: Point, goal: Goal) -> bool:
         return False
     # If J is to reach 0, the weak directions are as long as it takes to lose the rest of it.
     if slope := float(np.linalg.norm(weak @ metric.whiten(point.grad))):
-        metric = metric.stretched(weak, max(math.sqrt(abs(point.J)) / slope, 1.0))
+        rest = max(abs(point.J) - gap - found.noise(point.J), 0)
+        metric = metric.stretched(weak, max(math.sqrt(rest) / slope, 1.0))
     for after, _, _, gap, _ in islice(bfgs(found.surface, point, metric), 1, 12):
         if not goal.negligible(point, (after.x - point.x) / 10):
             return False
@@ -213,7 +215,8 @@ def _is_astray(finding: Finding, goal: Goal) -> bool:
     model, point = finding.survey.model, finding.point
     if finding.survey.surface.evaluator.has_gradient or not len(model.weak):
         return False
-    flung, loudness = goal.flung(point.x).sum(), finding.noise / (goal.tol * abs(point.J) or TINY)
-    lost = flung > 0 and len(model.weak) >= model.count and loudness > 1 / NEAR
+    loudness = finding.noise / (goal.tol * abs(point.J) or TINY)
+    nothing_firm = len(model.weak) >= model.count and goal.flung(point.x, math.sqrt(FLUNG)).any()
+    lost = loudness > 1 / NEAR if nothing_firm else loudness > 0.1 and goal.flung(point.x).sum() > 1
     explained = finding.is_zero or len(finding.undetermined)
-    return bool(lost or (flung > 1 and loudness > 0.1)) and not explained
+    return bool(lost) and not explained

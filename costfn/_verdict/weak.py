@@ -200,8 +200,9 @@ def _lower(finding: Finding, valley: Valley, lowest: Point, goal: Goal) -> Point
     """`lowest`, if the fall to it breaks the promise."""
     point = finding.point
     fall = point.J - lowest.J
-    # Where the bottom is flat, a walk covers several Newton steps.
-    kept = fall <= finding.allowed and goal.negligible(point, (lowest.x - point.x) / 10)
+    # Where the bottom is flat, a walk covers several Newton steps. It takes the firm one, too.
+    near = goal.negligible(point, (lowest.x - point.x) / 10)
+    kept = fall <= finding.allowed and (near or fall <= finding.gap + valley.least_fall)
     return None if fall <= valley.least_fall or kept else valley.surface.differenced(lowest)
 
 

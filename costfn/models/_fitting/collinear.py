@@ -11,7 +11,7 @@ import scipy.sparse
 from costfn._inputs import Array
 from costfn.models._data.extras import weigh
 from costfn.models._data.rows import LocalRows, Rows
-from costfn.models._fitting.coordinates import Coordinates
+from costfn.models._fitting.coordinates import Coordinates, Mixture
 from costfn.models._fitting.least_squares import triangle
 from costfn.models._fitting.moments import Moments
 from costfn.models._fitting.newton import correlation, is_singular, unit_coordinates
@@ -42,10 +42,11 @@ def _score_squares(directions: Array, X: Any, y: Any, **extras: Array) -> tuple[
 
 def _rounding(weights: Array, stats: Moments) -> Array:
     """For each row of weights, the spread of scores that counts as none."""
-    return np.asarray(1e-13 * abs(weights) @ (5 * np.sqrt(stats.variance) + abs(stats.mean))[:-1])
+    mean, units = unit_coordinates(stats, 0.0)
+    return np.asarray(1e-13 * abs(weights) @ (5 / units + abs(mean)))
 
 
-def untangled(task: Task, stats: Moments) -> tuple[Rows, Coordinates]:
+def untangled(task: Task, stats: Moments) -> tuple[Rows, Mixture]:
     """A copy of X whose columns are well apart, or 0, and the way back to X's own theta.
 
     A column with a bound stays as it is. The intercept must have none.
@@ -61,8 +62,7 @@ def untangled(task: Task, stats: Moments) -> tuple[Rows, Coordinates]:
     else:
         T[np.ix_(free, free)] = units[free, None] * _stand_ins((R * units)[:, free])
     felt = ~free | (np.linalg.norm(R @ T, axis=0) > _rounding(T.T, stats))
-    back = Coordinates(mean, T)
-    return task.rows.with_X(partial(_mixed, mean, T * felt), n), back
+    return task.rows.with_X(partial(_mixed, mean, T * felt), n), Mixture(Coordinates(mean, T), felt)
 
 
 def _stand_ins(R: Array) -> Array:

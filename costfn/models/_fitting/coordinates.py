@@ -68,3 +68,14 @@ class Coordinates(NamedTuple):
             rows = H.reshape(len(H), -1, width)
             H = (rows * ratio + rows[..., :1] * shift).reshape(H.shape).T
         return H
+
+
+class Mixture(NamedTuple):
+    """Columns mixed from X's, so that their theta is a u of `coordinates`. Some are not `felt`."""
+
+    coordinates: Coordinates
+    felt: Array
+
+    def theta(self, mixed: Array) -> Array:
+        # A column of zeros lets its weight drift, and that would drown the digits of the others.
+        return self.coordinates.theta(mixed * np.r_[True, self.felt])

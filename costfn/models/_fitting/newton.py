@@ -181,8 +181,8 @@ class NewtonProblem:
             return self._latest[1]
         rows = self.sample or self.rows
         curvature, mean = self.family.curvature, self.coordinates.mean
-        hessian = partial(block_hessian, curvature, theta, mean, dtype=self.dtype)
-        (H,) = rows.reduce(partial(hessian, thin=self.lam > 0))
+        hessian = partial(block_hessian, curvature, theta, mean, dtype=self.dtype, lam=self.lam)
+        (H,) = rows.reduce(hessian)
         self._latest = (theta, H / rows.mass)
         return self._latest[1]
 

@@ -13,14 +13,14 @@ from costfn._inputs import Array
 from costfn._problem.trace import adapt_callback
 from costfn._result import Result
 from costfn.models._fitting.box import Box
-from costfn.models._fitting.coordinates import Coordinates
+from costfn.models._fitting.coordinates import Coordinates, Mixture
 from costfn.models._fitting.request import Cost, Request
 
 
 class Plan(NamedTuple):
     """`cost`, `start` and `box` refer to theta; `hints` and `hess` refer to u.
 
-    If the cost is on other columns than the user's, `back` takes its theta for a u.
+    If the cost is on other columns than the user's, `back` leads to theirs.
     """
 
     coordinates: Coordinates
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
     box: Box | None
     hints: dict[str, Any]
     hess: Callable[[Array], Array] | None = None
-    back: Coordinates | None = None
+    back: Mixture | None = None
 
     def users_theta(self, u: Array) -> Array:
         theta = self.coordinates.theta(u)
@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 
     def users_gradient(self, grad: Array) -> Array:
         grad = self.coordinates.theta_gradient(grad)
-        return self.back.theta_gradient(grad) if self.back else grad
+        return self.back.coordinates.theta_gradient(grad) if self.back else grad
 
 
 def _length(vector: Array) -> float:
@@ -52,7 +52,7 @@ def follow(plan: Plan, request: Request) -> Result:
 
     def cost_of_u(u: Array) -> tuple[float, Array]:
         J, grad = plan.cost(coordinates.theta(u))
-        in_theta = _length(plan.back.theta_gradient(grad) if plan.back else grad)
+        in_theta = _length(plan.back.coordinates.theta_gradient(grad) if plan.back else grad)
         grad = coordinates.u_gradient(grad)
         lengths[J].append((_length(grad), in_theta))
         return J, grad

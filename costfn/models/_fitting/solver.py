@@ -164,7 +164,7 @@ def _can_mix(task: Task) -> bool:
 
 def _on_untangled(task: Task, stats: Moments, theta0: Array | None) -> Plan:
     rows, back = untangled(task, stats)
-    start = None if theta0 is None else back.u(theta0)
+    start = None if theta0 is None else back.coordinates.u(theta0)
     return _by_newton(replace(task, rows=rows), rows.n, start, may_mix=False)._replace(back=back)
 
 

@@ -83,7 +83,7 @@ def block_hessian(
     weights: Array | None = None,
     offset: Array | None = None,
     dtype: type = float,
-    thin: bool = False,
+    lam: float = 0.0,
 ) -> tuple[Array]:
     """The summed Hessian for columns centred on `mean`, indexed like theta.ravel().
 
@@ -92,7 +92,7 @@ def block_hessian(
     bends = curvature(counted_scores(theta, X, weights, offset), y)
     X = X if X.shape[1] == mean.size else X[:, 1:]
     if theta.ndim == 2:
-        return (_softmax_hessian(bends, centred(X, mean), weights, 1e-3 * thin),)
+        return (_softmax_hessian(bends, centred(X, mean), weights, min(lam, 1e-3)),)
     weights = weigh(bends, weights)
     if scipy.sparse.issparse(X):
         H = np.empty((mean.size + 1,) * 2)
@@ -120,7 +120,7 @@ def _softmax_hessian(P: Array, A: Array, row_weights: Array | None, least: float
     """The block for classes j and k is A.T @ diag(P_j * ((j == k) - P_k)) @ A.
 
     That is a sum over pairs of classes, and a row is left out of those in which it weighs under
-    `least` of the mean. Without a penalty, it could be all the curvature that a rare column has.
+    `least` of the mean. Unless a penalty outweighs it, it could be all a rare column's curvature.
     """
     K, width = P.shape[1], A.shape[1]
     H = np.zeros((K, width, K, width))
