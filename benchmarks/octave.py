@@ -45,8 +45,11 @@ def exercise(work, X, y, lam, scratch):
 
     scipy.io.savemat(scratch / "data.mat", {"X": X, "y": y, "lam": float(lam)})
     command = ["octave-cli", "--norc", "--eval", SCRIPT]
-    output = subprocess.run(command, cwd=scratch, capture_output=True, check=True).stdout
-    (theirs, J), seconds = map(float, output.split()), best_time(ours)
+    turns = []
+    for _ in range(4):
+        output = subprocess.run(command, cwd=scratch, capture_output=True, check=True).stdout
+        turns.append([*map(float, output.split()), best_time(ours)])
+    theirs, J, seconds = np.min(turns, axis=0)
     assert ours()[1] <= J + 1e-15
     race_row(work, seconds, "Octave's fminunc", theirs)
 

@@ -41,7 +41,12 @@ def row(*cells):
 
 def race(work, ours, peer, theirs, budget=1.0):
     """Time both sides and print a row of work, costfn, peer, its time and the ratio."""
-    race_row(work, best_time(ours, budget), peer, best_time(theirs, budget))
+    turns = []
+    # A machine's speed drifts, so quick work takes turns.
+    while not turns or (len(turns) < 4 and sum(turns[0]) < 0.2):
+        turns.append([best_time(side, budget / 2) for side in (ours, theirs)])
+    our_time, their_time = np.min(turns, axis=0)
+    race_row(work, our_time, peer, their_time)
 
 
 def race_row(work, our_time, peer, their_time):

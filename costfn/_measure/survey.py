@@ -78,8 +78,9 @@ def survey(
         return quick
     if _steps_on_unchecked(quick, point, fall, goal):
         return quick
-    # Along a fitted metric, forward differences are as exact as a check needs.
-    brisk = replace(quick, surface=replace(quick.surface, central=not quick.surface.metric))
+    # Along a fitted metric, and well above the noise, forward differences are enough for a check.
+    forward = quick.surface.metric and quick.surface.margin > 1e3 * len(point.x)
+    brisk = replace(quick, surface=replace(quick.surface, central=not forward))
     quick = replace(check(brisk, fall, goal, 1 if quick.clean else 0), surface=quick.surface)
     return quick if quick.clean else _second_look(quick, point, fall, goal, metric)
 
