@@ -9,6 +9,7 @@ from costfn.octave import (
     fmincg,
     fminsearch,
     fminunc,
+    fsolve,
     optimget,
     optimoptions,
     optimset,
@@ -136,6 +137,6 @@ def test_unroll_and_roll():
 def test_a_large_system_is_verified_in_a_few_jacobians():
     F = np.random.default_rng(0).normal(size=(450, 150))
     A = F.T @ F / 450
-    x, _, flag, output = octave.fsolve(lambda x: A @ x + x**3 - 1, np.full(150, 0.01), nargout=4)
+    x, _, flag, output = fsolve(lambda x: A @ x + x**3 - 1, np.full(150, 0.01), nargout=4)
     assert flag == 1 and abs(A @ x + x**3 - 1).max() < 1e-12
     assert output.funcCount < 50 * 150
