@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 
@@ -45,6 +46,8 @@ def race(work, ours, peer, theirs, budget=1.0):
     # A machine's speed drifts, so quick work takes turns.
     while not turns or (len(turns) < 4 and sum(turns[0]) < 0.2):
         turns.append([best_time(side, budget / 2) for side in (ours, theirs)])
+    for _ in range(200 if sum(turns[0]) < 1e-3 else 0):
+        turns.append([timeit(side, number=10) / 10 for side in (ours, theirs)])
     our_time, their_time = np.min(turns, axis=0)
     race_row(work, our_time, peer, their_time)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from operator import iadd
+from operator import call, iadd
 from typing import Any, Protocol
 
 import numpy as np
@@ -33,6 +33,7 @@ BLOCK_ROWS = 2**14
 LARGEST_BLOCK = 2**25  # Entries: 256 MB.
 UNTHREADED_ENTRIES = 2**13  # BLAS uses one thread anyway, and limiting it would double the time.
 FLOAT = np.dtype(np.float64)
+_call_quietly = np.errstate(all="ignore")(call)  # Quicker than a `with`.
 BlockFunction = Callable[..., Any]
 Converter = Callable[[Array], Array]
 Change = Callable[["LocalRows"], "LocalRows"]
@@ -197,8 +198,7 @@ class LocalRows:
         y, deadline = self.y, current_deadline()
         if is_tiny_block(self.X) and not self.blocks:
             deadline.check()
-            with np.errstate(all="ignore"):
-                return function(self.X, y, **self.extras)
+            return _call_quietly(function, self.X, y, **self.extras)
 
         def work(rows: slice) -> Any:
             deadline.check()
