@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.distributed import Client, LocalCluster, wait
 from dask_glm import algorithms
+from scipy.optimize import fmin_l_bfgs_b
 
 from benchmarks import plain
 from benchmarks.fits import dense
@@ -23,6 +24,10 @@ SOLVERS = {
     "gradient_descent": {},
     "proximal_grad": {"regularizer": "l2", "lamduh": 0},
 }
+
+
+# dask-glm 0.4 passes an argument that SciPy no longer takes.
+algorithms.fmin_l_bfgs_b = lambda *args, iprint, **keywords: fmin_l_bfgs_b(*args, **keywords)
 
 
 def peer_time(solver, X, y, is_close, to_beat):
