@@ -44,13 +44,13 @@ class Metric(NamedTuple):
 
     def step(self, z: Array) -> Array:
         """T @ z: a whitened step in theta's own units."""
-        if self.base.ndim == 2:
+        if self.dense:
             return np.asarray(z.dot(self.base.T))
         return z * self.base + (z @ self.right.T) @ self.left if len(self.left) else z * self.base
 
     def whiten(self, g: Array) -> Array:
         """T.T @ g: a gradient in whitened coordinates."""
-        if self.base.ndim == 2:
+        if self.dense:
             return np.asarray(g.dot(self.base))
         return g * self.base + (g @ self.left.T) @ self.right if len(self.left) else g * self.base
 

@@ -18,6 +18,11 @@ class Box(NamedTuple):
     def bounded(self) -> Array:
         return np.asarray(np.isfinite(self.lower) | np.isfinite(self.upper))
 
+    @property
+    def free_columns(self) -> Array:
+        """Those of theta in which no class has a bound, the intercept first."""
+        return np.asarray(~np.atleast_2d(self.bounded).any(axis=0))
+
     def touched(self, theta: Array) -> Array:
         return np.asarray((theta <= self.lower) | (theta >= self.upper))
 

@@ -53,7 +53,7 @@ def untangled(task: Task, stats: Moments) -> tuple[Rows, Mixture]:
     """
     mean, units = unit_coordinates(stats, 0.0)
     n = len(units)
-    free = ~task.box.bounded.reshape(-1, n + 1).any(axis=0)[1:] if task.box else np.ones(n, bool)
+    free = task.box.free_columns[1:] if task.box else np.ones(n, bool)
     R = triangle(task.rows, stats)[:, :n] / np.sqrt(stats.mass)
     R, T = np.pad(R, ((0, max(n - len(R), 0)), (0, 0))), np.eye(n)
     if task.lam:

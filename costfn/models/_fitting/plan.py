@@ -11,7 +11,7 @@ from scipy.optimize import OptimizeResult
 
 from costfn._inputs import Array
 from costfn._problem.trace import adapt_callback
-from costfn._result import Result
+from costfn._result import Result, quietly
 from costfn.models._fitting.box import Box
 from costfn.models._fitting.coordinates import Coordinates, Mixture
 from costfn.models._fitting.request import Cost, Request
@@ -83,6 +83,15 @@ def follow(plan: Plan, request: Request) -> Result:
             grad_norm=np.array(list(map(length_in_theta, history.fun, history.grad_norm))),
         ),
     )
+
+
+def follow_for_a_start(plan: Plan, **limits: Any) -> Result:
+    """A run within a fit. It neither warns nor shows progress, and Ctrl-C ends the whole fit."""
+    with quietly():
+        result = follow(plan, Request({**limits, "progress": False}))
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result
 
 
 def _relayed(callback: Any, plan: Plan) -> Any:

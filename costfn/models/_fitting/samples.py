@@ -6,7 +6,6 @@ from contextlib import suppress
 import numpy as np
 
 from costfn._inputs import Array
-from costfn._result import quietly
 from costfn.models._data.rows import LocalRows, Rows
 from costfn.models._fitting.coordinates import Coordinates
 from costfn.models._fitting.moments import Moments
@@ -15,8 +14,7 @@ from costfn.models._fitting.newton import (
     correlation,
     is_singular,
 )
-from costfn.models._fitting.plan import follow
-from costfn.models._fitting.request import Request
+from costfn.models._fitting.plan import follow_for_a_start
 from costfn.models._fitting.task import Task, feature_moments
 
 DIRECT_BELOW = 250  # Columns. From here X.T @ X costs more than the passes of an iterative fit.
@@ -92,9 +90,6 @@ def sample_optimum(task: Task, coordinates: Coordinates, start: Array, uncorrela
     }
     # On uncorrelated columns two steps get near, and more would only fit the sample's noise.
     budget = 3 if uncorrelated else 15
-    keywords = {"tol": sample_tol(start.size, task.rows.m), "max_evals": budget, "progress": False}
-    with quietly():
-        result = follow(problem.plan(start, options), Request(keywords))
-    if result.interrupted:
-        raise KeyboardInterrupt
+    tol = sample_tol(start.size, task.rows.m)
+    result = follow_for_a_start(problem.plan(start, options), tol=tol, max_evals=budget)
     return result.x if result.success or uncorrelated else start

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from costfn._derivatives import check_gradient
 from costfn._inputs import Array
 from costfn._result import Result, quietly
@@ -26,7 +24,7 @@ from costfn.models._fitting.newton import (
     looks_uncorrelated,
     unit_coordinates,
 )
-from costfn.models._fitting.plan import Plan, follow
+from costfn.models._fitting.plan import Plan, follow, follow_for_a_start
 from costfn.models._fitting.request import Cost, Request
 from costfn.models._fitting.samples import informs, sample_optimum, sample_stride, survey
 from costfn.models._fitting.task import Task, cold_start, feature_moments
@@ -158,7 +156,7 @@ def _can_mix(task: Task) -> bool:
     """Whether the intercept and several weights are free of bounds."""
     if not task.box:
         return True
-    free = ~np.atleast_2d(task.box.bounded).any(axis=0)
+    free = task.box.free_columns
     return bool(free[0] and free.sum() > 2)
 
 
@@ -170,11 +168,7 @@ def _on_untangled(task: Task, stats: Moments, theta0: Array | None) -> Plan:
 
 def _optimum_if_inside(task: Task, stats: Moments) -> Array | None:
     """Among tangled columns, a run from elsewhere could not tell how far off that point is."""
-    with quietly():
-        plan = _on_untangled(replace(task, box=None), stats, None)
-        result = follow(plan, Request({"max_evals": 100, "progress": False}))
-    if result.interrupted:
-        raise KeyboardInterrupt
+    result = follow_for_a_start(_on_untangled(replace(task, box=None), stats, None), max_evals=100)
     return result.x if result.success and (task.inside(result.x) == result.x).all() else None
 
 
